@@ -1,0 +1,44 @@
+"""Quantum-enabled variational Monte Carlo with Ising surrogates.
+
+Names load on first use, so importing the package is instant and changes no JAX setting.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qsurrogate import circuits, errors, markov, models, netket, proposals, spins, surrogate
+    from qsurrogate.ising import Ising
+    from qsurrogate.markov import propose, sample
+    from qsurrogate.models import RBM
+    from qsurrogate.spins import Sector
+
+__all__ = [
+    "RBM",
+    "Ising",
+    "Sector",
+    "circuits",
+    "errors",
+    "markov",
+    "models",
+    "netket",
+    "proposals",
+    "propose",
+    "sample",
+    "spins",
+    "surrogate",
+]
+
+_HOMES = {"RBM": "models", "Ising": "ising", "Sector": "spins", "propose": "markov", "sample": "markov"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,58 @@
+"""Argument checks. Shapes are always checked; values only where they are concrete."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate.errors import InputError, NonFiniteError
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value on the host, or None if it is traced or spread over several processes."""
+    if isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True):
+        return None
+    return np.asarray(value)
+
+
+def real_array(name: str, value: Any) -> jax.Array:
+    array = jnp.asarray(value)
+    if jnp.iscomplexobj(array):
+        raise InputError(f"`{name}` must be real, but has dtype {array.dtype}.")
+    return array.astype(array.dtype if jnp.issubdtype(array.dtype, jnp.floating) else float)
+
+
+def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
+    if jnp.shape(array) != shape:
+        raise InputError(f"`{name}` must have shape {shape}, but has shape {jnp.shape(array)}.")
+
+
+def check_finite(name: str, tree: Any) -> None:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if (values := concrete(leaf)) is not None and not np.isfinite(values).all():
+            raise NonFiniteError(
+                f"`{name}{jax.tree_util.keystr(path)}` contains NaN or infinity. Pass finite values; "
+                "if they come from an optimiser, lower its step size."
+            )
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise InputError(f"`{name}` must be an integer of at least {minimum}, but is {value!r}.")
+    return int(value)
+
+
+def spin_array(name: str, value: Any, n: int | None = None) -> jax.Array:
+    """A batch of configurations, of shape (batch, n), with entries ±1."""
+    spins = jnp.asarray(value)
+    if spins.ndim != 2 or 0 in spins.shape or n not in (None, spins.shape[1]):
+        raise InputError(
+            f"`{name}` must have shape (batch, {n or 'n'}), one configuration to a row, "
+            f"but has shape {spins.shape}."
+        )
+    values = concrete(spins)
+    if spins.dtype.kind in "buc" or (values is not None and not (np.abs(values) == 1).all()):
+        raise InputError(f"`{name}` must hold signed +1 and -1 only. Convert bits with `1 - 2 * bits`.")
+    return spins

@@ -1,0 +1,130 @@
+"""State-vector simulation of a circuit from many start states at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.circuits.circuit import Circuit
+from qsurrogate.circuits.measurement import draw
+from qsurrogate.circuits.mixers import Dense, Factor, mixer_factors
+from qsurrogate.spins import Sector, Space
+
+MAX_STATES = 2**26
+MAX_SECTOR_STATES = 2**22
+
+# From this many start states on, they are the contiguous axis of the state.
+_WIDE = 48
+
+
+def check_simulable(space: Space) -> None:
+    space.check_size(
+        MAX_SECTOR_STATES if isinstance(space, Sector) else MAX_STATES,
+        "simulate",
+        "Run the circuit on part of the spins with `qs.proposals.Block`, or use a classical proposal.",
+    )
+
+
+class Simulator(Pytree):
+    """A circuit with its Ising layer reduced to one diagonal, ready for any number of runs.
+
+    Build it with `Simulator.of`. Start states and outcomes are positions in the circuit's space.
+    """
+
+    cos: jax.Array  # (1, size), or (starts, size) for a circuit with one model for each start
+    sin: jax.Array
+    wide: tuple[Factor, ...]
+    narrow: tuple[Factor, ...]
+    layers: int = static()
+
+    @classmethod
+    def of(cls, circuit: Circuit, dtype: Any = jnp.float32) -> "Simulator":
+        """Prepares `circuit` for arithmetic in the real type `dtype`."""
+        space = circuit.space
+        check_simulable(space)
+        models = circuit.phases
+        if models.fields.ndim == 1:
+            phases = models.energies(space)[None]
+        else:
+            phases = jax.vmap(lambda model: model.energies(space))(models)
+        # Whole turns go before the cast, so that large energies keep their precision.
+        phases = (phases - 2 * jnp.pi * jnp.round(phases / (2 * jnp.pi))).astype(dtype)
+        wide = mixer_factors(circuit, dtype, narrow=False)
+        narrow = wide if circuit.sector else mixer_factors(circuit, dtype, narrow=True)
+        return cls(jnp.cos(phases), jnp.sin(phases), wide, narrow, circuit.layers)
+
+    @property
+    def size(self) -> int:
+        return self.cos.shape[1]
+
+    def probabilities(self, starts: jax.Array) -> jax.Array:
+        """The distribution of outcomes from each start: (starts,) -> (starts, size)."""
+        return self._run(starts, lambda _, rows: rows)
+
+    def measure(self, key: jax.Array, starts: jax.Array) -> jax.Array:
+        """One outcome for each start. Only a batch of state vectors is in memory at a time."""
+        return self._run(starts, lambda batch, rows: draw(jax.random.fold_in(key, batch), rows))
+
+    def _run(self, starts: jax.Array, finish: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+        batches, lanes, width = _plan(len(starts), self.size)
+        slots = jnp.arange(batches * lanes * width).reshape(batches, lanes, width) % len(starts)
+
+        def run_batch(batch: jax.Array) -> jax.Array:
+            return finish(batch, jnp.concatenate(self._evolve(starts, list(slots[batch]))))
+
+        results = jax.lax.map(run_batch, jnp.arange(batches))
+        return results.reshape(-1, *results.shape[2:])[: len(starts)]
+
+    def _evolve(self, starts: jax.Array, lanes: list[jax.Array]) -> list[jax.Array]:
+        """Each lane's state has axes (leading qubits, real or imaginary, start, trailing qubits)."""
+        width = len(lanes[0])
+        factors = self.wide if width >= _WIDE else self.narrow
+        trailing = width < _WIDE and isinstance(factors[-1], Dense)
+        tail = factors[-1].size if trailing else 1
+        shape = (self.size // tail, 2, width, tail)
+
+        def arrange(rows: jax.Array) -> jax.Array:
+            return rows.reshape(len(rows), -1, tail).swapaxes(0, 1)
+
+        def layer(state: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+            # The diagonal follows the mixer here: the first one is a global phase, the last is not seen.
+            before = 1
+            for factor in factors[: len(factors) - trailing]:
+                state = factor.apply(state.reshape(before, factor.size, -1))
+                before *= factor.size
+            if trailing:
+                state = factors[-1].apply(state.reshape(-1, tail, 1))
+            real, imag = jnp.unstack(state.reshape(shape), axis=1)
+            return jnp.stack([cos * real + sin * imag, cos * imag - sin * real], axis=1)
+
+        def basis_states(lane: jax.Array) -> jax.Array:
+            high, low = jnp.divmod(starts[lane], tail)
+            return jnp.zeros(shape, self.cos.dtype).at[high, 0, jnp.arange(width), low].set(1)
+
+        diagonals = [
+            [arrange(part if len(part) == 1 else part[lane]) for part in (self.cos, self.sin)] for lane in lanes
+        ]
+        states = jax.lax.fori_loop(
+            0,
+            self.layers,
+            lambda _, states: [layer(s, *diagonal) for s, diagonal in zip(states, diagonals, strict=True)],
+            [basis_states(lane) for lane in lanes],
+        )
+        return [(s[:, 0] ** 2 + s[:, 1] ** 2).swapaxes(0, 1).reshape(width, self.size) for s in states]
+
+
+def _plan(starts: int, size: int) -> tuple[int, int, int]:
+    """Splits the starts into batches run in turn, lanes run side by side, and starts in each lane.
+
+    On a CPU a lane should fit in the cache. Its products are then too small for XLA to share between cores,
+    but two independent lanes do run at the same time.
+    """
+    if jax.default_backend() == "cpu":
+        lanes = 2 if starts > 1 and 2**16 <= starts * size and size <= 2**20 else 1
+        most = max(1, 2**18 // size)
+    else:
+        lanes, most = 1, max(1, MAX_STATES // size)
+    batches = -(-starts // (lanes * most))
+    return batches, lanes, -(-starts // (batches * lanes))

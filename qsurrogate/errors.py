@@ -1,0 +1,21 @@
+"""The errors that qsurrogate raises. Each message names the cause and the remedy."""
+
+
+class InputError(ValueError):
+    """An argument has the wrong shape, type or value."""
+
+
+class NonFiniteError(InputError):
+    """Parameters, or the output of a model, contain NaN or infinity."""
+
+
+class TooLargeError(InputError):
+    """The job is past a stated size limit. Nothing was allocated."""
+
+
+class UnsupportedHilbertError(InputError):
+    """The Hilbert space cannot be described by two-level sites."""
+
+
+class NoSupportError(RuntimeError):
+    """No configuration with a non-zero amplitude was found."""

@@ -1,0 +1,152 @@
+"""The Ising model that serves as the surrogate."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import check_finite, check_shape, concrete, real_array
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.errors import InputError
+from qsurrogate.spins import FullSpace, Space
+
+Terms = tuple[tuple[int, ...], ...]
+
+
+def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A product in the operands' own precision. A GPU's default of ten bits would bias the chains."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+class Ising(Pytree):
+    """E(v) = Σᵢ lᵢvᵢ + Σ_{i<j} Jᵢⱼvᵢvⱼ + Σₜ wₜ Π_{i∈t} vᵢ, and φ(v) ∝ exp(−E(v)).
+
+    Args:
+        fields: l, of shape (n,).
+        couplings: J, of shape (n, n), symmetric with a zero diagonal.
+        terms: the sites of each term of order three or more.
+        weights: w, one for each of `terms`.
+
+    Example:
+        >>> ising = Ising([0.5, 0.0], [[0.0, 1.0], [1.0, 0.0]])
+        >>> ising.energies().tolist()
+        [1.5, -0.5, -1.5, 0.5]
+    """
+
+    fields: jax.Array
+    couplings: jax.Array
+    terms: Terms = static(default=())
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        fields, couplings = real_array("fields", self.fields), real_array("couplings", self.couplings)
+        if fields.ndim != 1 or not fields.size:
+            raise InputError(f"`fields` must have shape (n,) with n ≥ 1, but has shape {fields.shape}.")
+        check_shape("couplings", couplings, fields.shape * 2)
+        dtype = jnp.result_type(fields, couplings, jnp.float32)
+        terms = checked_terms(self.terms, len(fields))
+        self._set(fields=fields.astype(dtype), couplings=couplings.astype(dtype), terms=terms)
+        if terms or self.weights is not None:
+            check_shape("weights", np.empty(0) if self.weights is None else jnp.asarray(self.weights), (len(terms),))
+            self._set(weights=real_array("weights", self.weights).astype(dtype))
+        check_finite("Ising", self)
+        if (matrix := concrete(couplings)) is not None:
+            _check_couplings(matrix)
+
+    @classmethod
+    def zeros(cls, n: int, terms: Terms = (), dtype: Any = float) -> "Ising":
+        """The model whose φ is uniform."""
+        weights = jnp.zeros(len(terms), dtype) if terms else None
+        return cls(jnp.zeros(n, dtype), jnp.zeros((n, n), dtype), terms, weights)
+
+    @classmethod
+    def random(cls, key: jax.Array, n: int) -> "Ising":
+        """The paper's test instances: standard normal fields and couplings."""
+        normal = jax.random.normal(key, (n, n))
+        upper = jnp.triu(normal, 1)
+        return cls(jnp.diag(normal), upper + upper.T)
+
+    @property
+    def n(self) -> int:
+        return self.fields.shape[-1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.fields.dtype
+
+    def astype(self, dtype: Any) -> "Ising":
+        return jax.tree.map(lambda leaf: leaf.astype(dtype), self)
+
+    def scaled(self, factor: Any) -> "Ising":
+        """The same model at inverse temperature `factor`."""
+        return jax.tree.map(lambda leaf: (factor * leaf).astype(leaf.dtype), self)
+
+    def quadratic(self) -> "Ising":
+        """The model without its higher terms."""
+        return jax.tree.map(lambda leaf: leaf, self)._set(terms=(), weights=None)
+
+    def squared_norm(self) -> jax.Array:
+        """The sum of the squares of all coefficients, each pair counted once."""
+        higher = jnp.sum(self.weights**2) if self.terms else 0
+        return jnp.sum(self.fields**2) + jnp.sum(self.couplings**2) / 2 + higher
+
+    def energy(self, spins: jax.Array) -> jax.Array:
+        """E of each configuration: (..., n) -> (...)."""
+        v = jnp.asarray(spins).astype(self.dtype)
+        if v.shape[-1:] != (self.n,):
+            raise InputError(f"`spins` must have shape (..., {self.n}), but has shape {v.shape}.")
+        # The trace is zero; subtracting it gives the gradient a zero diagonal too.
+        pairs = matmul(v, self.couplings) / 2
+        return jnp.sum(v * (self.fields + pairs), -1) - jnp.trace(self.couplings) / 2 + self.higher_energy(v)
+
+    def higher_energy(self, spins: jax.Array) -> jax.Array:
+        """The part of E that comes from `terms`."""
+        if not self.terms:
+            return jnp.zeros(spins.shape[:-1], self.dtype)
+        order = max(map(len, self.terms))
+        sites = np.array([term + (self.n,) * (order - len(term)) for term in self.terms])
+        rows = spins.reshape(-1, self.n).T.astype(self.dtype)
+        rows = jnp.concatenate([rows, jnp.ones_like(rows[:1])])
+        return matmul(self.weights, rows[sites].prod(1)).reshape(spins.shape[:-1])
+
+    def energies(self, space: Space | None = None) -> jax.Array:
+        """E of every configuration of `space`, by default of all 2ⁿ, in ascending order."""
+        space = space or FullSpace(self.n)
+        space.check_size(2**26, "list", "Use `energy` on the ones you need.")
+        if self.terms or self.n == 1 or not isinstance(space, FullSpace):
+            index = jnp.arange(space.size, dtype=jnp.int32)
+            return jax.lax.map(lambda at: self.energy(space.spins(at)), index, batch_size=2**14)
+        # The two halves of the register are listed apart, and meet in one product.
+        cut = self.n // 2
+        high, low = (FullSpace(size).states().astype(self.dtype) for size in (cut, self.n - cut))
+        alone_high = self.energy(jnp.pad(high, ((0, 0), (0, self.n - cut))))
+        alone_low = self.energy(jnp.pad(low, ((0, 0), (cut, 0))))
+        between = (self.couplings[:cut, cut:] + self.couplings[cut:, :cut].T) / 2
+        together = matmul(matmul(high, between), low.T) + jnp.trace(self.couplings) / 2
+        return (alone_high[:, None] + alone_low + together).ravel()
+
+    def probabilities(self, space: Space | None = None) -> jax.Array:
+        """φ on `space`, normalised."""
+        return jax.nn.softmax(-self.energies(space))
+
+
+def checked_terms(terms: Any, n: int) -> Terms:
+    result = tuple(tuple(sorted(int(site) for site in term)) for term in terms)
+    for term in result:
+        if len(term) < 3 or len(set(term)) < len(term) or term[0] < 0 or term[-1] >= n:
+            raise InputError(f"Each of `terms` needs three or more distinct sites below {n}, unlike {term}.")
+    return result
+
+
+def _check_couplings(matrix: np.ndarray) -> None:
+    tolerance = 16 * np.spacing(np.abs(matrix).max())
+    if np.abs(np.diag(matrix)).max() > tolerance:
+        raise InputError("`couplings` must have a zero diagonal. It only shifts the energy, so set it to 0.")
+    mismatch = np.abs(matrix - matrix.T)
+    if mismatch.max() > tolerance:
+        i, j = np.unravel_index(mismatch.argmax(), matrix.shape)
+        raise InputError(
+            f"`couplings` must be symmetric, but entry ({i}, {j}) is {matrix[i, j]:g} and ({j}, {i}) is "
+            f"{matrix[j, i]:g}. For an upper triangle J, pass `J + J.T`."
+        )

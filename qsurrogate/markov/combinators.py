@@ -1,0 +1,127 @@
+"""Proposals made of other proposals."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import check_count, concrete
+from qsurrogate._pytree import static
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising, matmul
+from qsurrogate.markov.metropolis import ChainState, step, step_matrix
+from qsurrogate.proposals import Proposal
+from qsurrogate.spins import Sector
+
+
+def _common_sector(parts: Sequence[Proposal]) -> Sector | None:
+    if not parts or not all(isinstance(part, Proposal) for part in parts):
+        raise InputError(f"Expected one or more proposals, but got {parts!r}.")
+    if len(sectors := {part.sector for part in parts}) > 1:
+        raise InputError(f"Proposals that are combined must share one sector, but these have {sectors}.")
+    return parts[0].sector
+
+
+class _Steps(Proposal):
+    """Whole Metropolis steps of `parts`. The result is reversible with respect to φ and needs no test."""
+
+    parts: Sequence[Proposal]
+
+    def __post_init__(self) -> None:
+        self._set(sector=_common_sector(self.parts), parts=tuple(self.parts))
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> tuple[Any, ...]:
+        return tuple(part.prepare(ising, n_chains, n_steps) for part in self.parts)
+
+    def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
+        return jnp.zeros(len(spins), ising.dtype)
+
+    def _step(self, part: int, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        state, _ = step(key, self.parts[part], ising, ChainState(spins, memory[part]))
+        return state.spins, (*memory[:part], state.memory, *memory[part + 1 :])
+
+
+class Palindrome(_Steps):
+    """A step of each of `parts` and back again: (a, b, c) runs a, b, c, b, a."""
+
+    def _order(self) -> list[int]:
+        return [*range(len(self.parts)), *range(len(self.parts) - 2, -1, -1)]
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        for place, part in enumerate(self._order()):
+            spins, memory = self._step(part, jax.random.fold_in(key, place), ising, spins, memory)
+        return spins, memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        matrices = [step_matrix(part, ising) for part in self.parts]
+        return functools.reduce(matmul, [matrices[part] for part in self._order()])
+
+
+class Mixture(_Steps):
+    """A step of one of `parts`, each as likely as any other. All chains make the same choice."""
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        choice_key, step_key = jax.random.split(key)
+        branches = [functools.partial(self._step, part) for part in range(len(self.parts))]
+        choice = jax.random.randint(choice_key, (), 0, len(branches))
+        return jax.lax.switch(choice, branches, step_key, ising, spins, memory)
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        return jnp.stack([step_matrix(part, ising) for part in self.parts]).mean(0)
+
+
+class Repeat(Proposal):
+    """`count` Metropolis steps of `proposal`. The count may be traced."""
+
+    proposal: Proposal
+    count: Any
+
+    def __post_init__(self) -> None:
+        self._set(sector=_common_sector([self.proposal]))
+        if (count := concrete(self.count)) is not None:
+            check_count("count", count.tolist())
+
+    tested_energy = _Steps.tested_energy
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
+        return self.proposal.prepare(ising, n_chains, n_steps)
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        def once(number: jax.Array, state: ChainState) -> ChainState:
+            return step(jax.random.fold_in(key, number), self.proposal, ising, state)[0]
+
+        return jax.lax.fori_loop(0, self.count, once, ChainState(spins, memory))
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        once = step_matrix(self.proposal, ising)
+        return jax.lax.fori_loop(1, self.count, lambda _, matrix: matmul(matrix, once), once)
+
+
+class Restricted(Proposal):
+    """`proposal`, but a chain stays put unless both its state and the proposed one are `allowed`.
+
+    `allowed` maps spins of shape (chains, n) to booleans, and must be hashable.
+    """
+
+    proposal: Proposal
+    allowed: Callable[[jax.Array], jax.Array] = static()
+
+    def __post_init__(self) -> None:
+        self._set(sector=_common_sector([self.proposal]))
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
+        return self.proposal.prepare(ising, n_chains, n_steps)
+
+    def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
+        return self.proposal.tested_energy(ising, spins)
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        proposed, memory = self.proposal.move(key, ising, spins, memory)
+        return jnp.where((self.allowed(spins) & self.allowed(proposed))[:, None], proposed, spins), memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        inside = self.allowed(self.space(ising.n).states())
+        moves = self.proposal.matrix(ising) * (inside[:, None] & inside)
+        return moves + jnp.diag(1 - moves.sum(1))

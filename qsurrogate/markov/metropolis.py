@@ -1,0 +1,53 @@
+"""The one Metropolis step, as a draw and as a matrix."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import check_finite
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising
+from qsurrogate.proposals import Proposal
+
+
+class ChainState(NamedTuple):
+    spins: jax.Array  # (chains, n)
+    memory: Any  # the proposal's own; it holds for one Ising model
+
+
+def check_arguments(proposal: Proposal, ising: Ising) -> None:
+    if not isinstance(proposal, Proposal):
+        raise InputError(f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}.")
+    if not isinstance(ising, Ising):
+        raise InputError(f"`ising` must be a `qs.Ising(fields, couplings)`, not a {type(ising).__name__}.")
+    check_finite("ising", ising)
+    check_finite("proposal", proposal)
+    proposal.space(ising.n)
+
+
+def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """True with probability min(1, exp(log_ratio)). NaN rejects."""
+    return jnp.log1p(-jax.random.uniform(key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
+
+
+def init(proposal: Proposal, ising: Ising, spins: jax.Array, n_steps: int = 1) -> ChainState:
+    """Chains at `spins`, prepared for about `n_steps` steps on `ising`."""
+    return ChainState(spins, proposal.prepare(ising, len(spins), n_steps))
+
+
+def step(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState) -> tuple[ChainState, jax.Array]:
+    """One Metropolis step of every chain, and which proposals were accepted."""
+    move_key, test_key = jax.random.split(key)
+    proposed, memory = proposal.move(move_key, ising, state.spins, state.memory)
+    log_ratio = proposal.tested_energy(ising, state.spins) - proposal.tested_energy(ising, proposed)
+    accepted = accept(test_key, log_ratio)
+    return ChainState(jnp.where(accepted[:, None], proposed, state.spins), memory), accepted
+
+
+def step_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
+    """The transition matrix of `step`."""
+    energies = proposal.tested_energy(ising, proposal.space(ising.n).states())
+    moves = proposal.matrix(ising) * jnp.exp(jnp.minimum(energies[:, None] - energies, 0))
+    moves = jnp.fill_diagonal(moves, 0, inplace=False)
+    return moves + jnp.diag(jnp.maximum(1 - moves.sum(1), 0))

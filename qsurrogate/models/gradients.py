@@ -1,0 +1,78 @@
+"""Lemmas 4 and 5 of the paper, written from their formulas. Autodiff is tested against them."""
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate.models.rbm import Params, hidden_angles, log_psi, visible_units
+
+
+def log_density_derivatives(
+    params: Params, x: jax.Array, other: jax.Array, beta: float = 1.0
+) -> tuple[Params, Params]:
+    """Lemma 4's table: D(v, v') = ∂ log ρ(v, v') for the real and the imaginary part of each parameter.
+
+    With t = tanh β(b + vW):
+
+    | parameter | real part | imaginary part |
+    |---|---|---|
+    | a | −β(v + v') | −iβ(v − v') |
+    | b | β(t + t'*) | iβ(t − t'*) |
+    | W | β(v t + v' t'*) | iβ(v t − v' t'*) |
+
+    Args:
+        params: the RBM's "a", "b" and "W".
+        x, other: v and v', of shapes (..., n) that broadcast.
+
+    Returns:
+        The two columns, each a dictionary of arrays of shape (..., *parameter.shape).
+    """
+
+    def one_side(state: jax.Array) -> Params:
+        v = visible_units(state)
+        t = jnp.tanh(hidden_angles(params, v, beta))
+        return {"a": -beta * v.astype(t.dtype), "b": beta * t, "W": beta * v[..., None] * t[..., None, :]}
+
+    ket, bra = one_side(x), one_side(other)
+    return (
+        {name: ket[name] + bra[name].conj() for name in ket},
+        {name: 1j * (ket[name] - bra[name].conj()) for name in ket},
+    )
+
+
+def expectation_gradient(
+    params: Params,
+    x: jax.Array,
+    connected: jax.Array,
+    elements: jax.Array,
+    weights: jax.Array | None = None,
+    beta: float = 1.0,
+) -> Params:
+    """Lemma 5: ∂⟨O⟩ = ⟨Σ_v' D(v', v) O(v, v') ρ(v', v) / ρ(v, v)⟩ − ⟨D(v, v)⟩ ⟨O_loc⟩, for Hermitian O.
+
+    It equals the usual covariance estimator in expectation only, and has the larger variance.
+
+    Args:
+        params: the RBM's "a", "b" and "W".
+        x: configurations v, of shape (samples, n).
+        connected, elements: each v's partners v' and O(v, v'), of shapes (samples, k, n) and (samples, k),
+            as NetKet's `get_conn_padded` gives them.
+        weights: of the samples, in any normalisation: none for samples of ρ, κ for samples of φ, ρ for a
+            full summation.
+
+    Returns:
+        ∂/∂Re + i ∂/∂Im of each parameter, as in NetKet. `jax.grad` gives the complex conjugate.
+    """
+    weights = jnp.ones(len(x)) if weights is None else weights
+    weights = weights / weights.sum()
+    ratios = jnp.exp(log_psi(params, connected, beta) - log_psi(params, x, beta)[:, None])
+    summands = weights[:, None] * elements * ratios
+
+    def column(between: jax.Array, diagonal: jax.Array) -> jax.Array:
+        return (jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()).real
+
+    real, imag = jax.tree.map(
+        column,
+        log_density_derivatives(params, connected, x[:, None], beta),
+        log_density_derivatives(params, x, x, beta),
+    )
+    return {name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real}

@@ -1,0 +1,97 @@
+"""The restricted Boltzmann machine as a Flax module."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from qsurrogate.errors import InputError
+from qsurrogate.ising import matmul
+
+Params = Mapping[str, jax.Array]
+
+
+def visible_units(x: jax.Array) -> jax.Array:
+    """Positive entries become +1 and the rest −1, so that spins pass through and bits are centred."""
+    return jnp.where(jnp.asarray(x) > 0, 1, -1).astype(jnp.int8)
+
+
+def affine(v: jax.Array, matrix: jax.Array) -> jax.Array:
+    """v · matrix for real v, without the multiplications by zero of a complex product."""
+    v = v.astype(matrix.real.dtype)
+    if jnp.iscomplexobj(matrix):
+        return jax.lax.complex(matmul(v, matrix.real), matmul(v, matrix.imag))
+    return matmul(v, matrix)
+
+
+def log_cosh(theta: jax.Array) -> jax.Array:
+    """log cosh θ with no overflow, in real arithmetic, so that an unused phase costs nothing."""
+    sign = jnp.where(theta.real < 0, -1, 1).astype(theta.real.dtype)
+    size = sign * theta.real
+    if not jnp.iscomplexobj(theta):
+        return size + jnp.log1p(jnp.exp(-2 * size)) - math.log(2)
+    decay = jnp.expm1(-2 * size)
+    real, imag = (2 + decay) * jnp.cos(theta.imag), -sign * decay * jnp.sin(theta.imag)
+    return jax.lax.complex(size + jnp.log(real**2 + imag**2) / 2 - math.log(2), jnp.arctan2(imag, real))
+
+
+def hidden_angles(params: Params, v: jax.Array, beta: float) -> jax.Array:
+    """θ = β(b + vW)."""
+    return beta * (params["b"] + affine(v, params["W"]))
+
+
+def log_psi(params: Params, x: jax.Array, beta: float) -> jax.Array:
+    v = visible_units(x)
+    return log_cosh(hidden_angles(params, v, beta)).sum(-1) - beta * affine(v, params["a"])
+
+
+class RBM(nn.Module):
+    """ψ(v) = exp(−β a·v) Πⱼ cosh β(bⱼ + Σᵢ vᵢWᵢⱼ), and ρ(v, v') = ψ(v) ψ(v')*.
+
+    Calling the module gives log ψ. Inputs may be spins (±1) or occupations (0 is read as −1).
+
+    Attributes:
+        alpha: hidden units for each visible one.
+        beta: the inverse temperature β.
+        param_dtype: complex by default; a real type gives a positive ψ at less cost.
+        kernel_init, hidden_init, visible_init: Flax initialisers of W, b and a.
+
+    Example:
+        >>> model, v = RBM(alpha=2), jnp.array([1, -1, 1])
+        >>> variables = model.init(jax.random.key(0), v)
+        >>> variables["params"]["W"].shape
+        (3, 6)
+        >>> rho = model.apply(variables, v, -v, method="density")
+    """
+
+    alpha: float = 1
+    beta: float = 1.0
+    param_dtype: Any = complex
+    kernel_init: Callable[..., Any] = nn.initializers.normal(0.01)
+    hidden_init: Callable[..., Any] = nn.initializers.normal(0.01)
+    visible_init: Callable[..., Any] = nn.initializers.normal(0.01)
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        n = jnp.shape(x)[-1]
+        if not (math.isfinite(self.alpha) and round(self.alpha * n) >= 1 and math.isfinite(self.beta)):
+            raise InputError(
+                f"The RBM needs a finite `beta` and at least one hidden unit, but alpha={self.alpha} and "
+                f"beta={self.beta} on {n} sites."
+            )
+        hidden, dtype = round(self.alpha * n), jax.dtypes.canonicalize_dtype(self.param_dtype)
+        a = self.param("a", self.visible_init, (n,), dtype)
+        b = self.param("b", self.hidden_init, (hidden,), dtype)
+        w = self.param("W", self.kernel_init, (n, hidden), dtype)
+        return log_psi({"a": a, "b": b, "W": w}, x, self.beta)
+
+    def log_density(self, x: jax.Array, other: jax.Array | None = None) -> jax.Array:
+        """log ρ(x, other), not normalised. Without `other`, the real diagonal log |ψ(x)|²."""
+        return 2 * self(x).real if other is None else self(x) + self(other).conj()
+
+    def density(self, x: jax.Array, other: jax.Array | None = None) -> jax.Array:
+        """ρ(x, other), not normalised. It overflows at large weights, where `log_density` does not."""
+        return jnp.exp(self.log_density(x, other))

@@ -1,0 +1,70 @@
+"""A circuit on part of the spins, for registers too large to simulate."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import check_count
+from qsurrogate._pytree import static
+from qsurrogate.circuits import Simulator
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising, matmul
+from qsurrogate.proposals.base import Proposal
+from qsurrogate.proposals.trotter import Trotter
+from qsurrogate.spins import Sector
+
+
+class Block(Proposal):
+    """Run `trotter` on `size` random spins of each chain, in the field of the others.
+
+    In a sector a block takes fixed numbers of up and down spins from each group. Every state offers the same
+    number of such blocks, so the proposal stays symmetric. The circuit leaves out terms of higher order; the
+    Metropolis test does not.
+    """
+
+    trotter: Trotter
+    size: int = static(default=8)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.trotter, Trotter):
+            raise InputError(f"`trotter` must be a `qs.proposals.Trotter`, but is {self.trotter!r}.")
+        self._set(sector=self.sector or self.trotter.sector)
+        check_count("size", self.size, minimum=2 * len(self.sector.sites) if self.sector else 1)
+
+    def _inner_sector(self) -> Sector | None:
+        if self.sector is None:
+            return None
+        share = self.size // len(self.sector.sites)
+        sites = np.minimum(self.sector.sites, share)
+        ups = np.subtract(self.sector.sites, self.sector.down)
+        return Sector(tuple(sites), tuple(np.clip(sites // 2, sites - ups, self.sector.down)))
+
+    def _choose(self, key: jax.Array, spins: jax.Array) -> jax.Array:
+        """The sites of each chain's block, in random order within each group."""
+        score_key, order_key = jax.random.split(key)
+        # Ties between scores would favour low sites, and do so whatever the spins are.
+        scores = 1 + jax.random.uniform(score_key, spins.shape, jnp.float32)
+        inner = self._inner_sector()
+        if self.sector is None or inner is None:
+            return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
+        parts = []
+        for number, ((where, _), (_, part)) in enumerate(zip(self.sector.groups(), inner.groups(), strict=True)):
+            signed = scores[:, where] * spins[:, where]
+            chosen = [jax.lax.top_k(-signed, part.down[0])[1], jax.lax.top_k(signed, part.n - part.down[0])[1]]
+            sites = where.start + jnp.concatenate(chosen, axis=1)
+            parts.append(jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True))
+        return jnp.concatenate(parts, axis=1)
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        choice_key, circuit_key = jax.random.split(key)
+        sites, chains = self._choose(choice_key, spins), jnp.arange(len(spins))[:, None]
+        outside = spins.at[chains, sites].set(0).astype(ising.dtype)
+        fields = (ising.fields + matmul(outside, ising.couplings))[chains, sites]
+        couplings = ising.couplings[sites[:, :, None], sites[:, None, :]]
+        trotter = self.trotter.replace(sector=self._inner_sector())
+        circuits = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)))(fields, couplings)
+        circuit = circuits.replace(mixer_angle=circuits.mixer_angle[0])
+        outcomes = Simulator.of(circuit).measure(circuit_key, circuit.space.index(spins[chains, sites]))
+        return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory

@@ -1,0 +1,110 @@
+"""Many heat-bath moves on the Ising model in one call: the fast classical proposal."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import check_count
+from qsurrogate._pytree import static
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising, matmul
+from qsurrogate.proposals.base import Proposal
+from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
+from qsurrogate.spins import Sector
+
+
+class Sweep(Proposal):
+    """A stretch of a cyclic schedule of flips or, in a sector, of exchanges. Build it with `Sweep.over`.
+
+    The schedule is cut into blocks of moves on distinct sites, and one matrix product gives the fields for a
+    whole block. The stretch starts at a random block and runs in a random direction, which makes it
+    reversible with respect to the quadratic part of φ. Only terms of higher order are left to test.
+
+    Attributes:
+        schedule: (blocks, moves in a block, sites in a move). Site n marks an empty place.
+        length: the number of blocks in the stretch. It may be traced.
+    """
+
+    schedule: jax.Array
+    length: Any
+    n: int = static()
+
+    @classmethod
+    def over(
+        cls, n: int, sweeps: int = 1, *, sector: Sector | None = None, edges: Iterable[Any] | None = None
+    ) -> "Sweep":
+        """`sweeps` visits to each of `n` sites. In a sector, exchanges favour `edges` if there are any."""
+        check_count("n", n)
+        check_count("sweeps", sweeps)
+        schedule = flip_schedule(n) if sector is None else exchange_schedule(sector, edges)
+        sweep = cls(jnp.asarray(schedule, jnp.int32), 0, n, sector=sector)
+        return sweep.replace(length=sweeps * sweep.blocks_per_sweep)
+
+    @property
+    def blocks_per_sweep(self) -> int:
+        return -(-self.n // self.schedule[0].size)
+
+    def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
+        return ising.higher_energy(spins)
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> tuple[jax.Array, jax.Array]:
+        if ising.n != self.n:
+            raise InputError(f"This sweep was built for {self.n} spins, but the Ising model has {ising.n}.")
+        return jnp.pad(ising.fields, (0, 1)), jnp.pad(ising.couplings, (0, 1))
+
+    def _block(self, start: jax.Array, backward: jax.Array, step: jax.Array) -> jax.Array:
+        block = self.schedule[jnp.where(backward, start - step, start + step) % len(self.schedule)]
+        return jnp.where(backward, block[::-1], block)
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        fields, couplings = memory
+        route_key, noise_key = jax.random.split(key)
+        start, backward = jnp.divmod(jax.random.randint(route_key, (), 0, 2 * len(self.schedule)), 2)
+
+        def run_block(step: jax.Array, v: jax.Array) -> jax.Array:
+            # A move is v -> v - 2uw, where w is eᵢ for a flip and eᵢ - eⱼ for an exchange, and u = w·v/w·w.
+            # It lowers E by 2u w·(l + Jv) - 2u² wJw.
+            block = self._block(start, backward, step)
+            rows = _along(couplings, block)
+            between = _along(rows.T, block)
+            u = _along(v, block) / block.shape[1]
+            pull = _along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
+            noise = jax.random.logistic(jax.random.fold_in(noise_key, step), u.shape, jnp.float32)
+
+            def decide(k: jax.Array, changes: jax.Array) -> jax.Array:
+                gain = 2 * u[k] * (pull[k] + matmul(between[k], changes))
+                return changes.at[k].set(jnp.where(noise[k] < gain, -2 * u[k], 0))
+
+            changes = jax.lax.fori_loop(0, len(block), decide, jnp.zeros_like(u))
+            signs = jnp.array([1, -1], v.dtype)[: block.shape[1], None]
+            return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
+
+        v = jax.lax.fori_loop(0, self.length, run_block, jnp.pad(spins.T.astype(ising.dtype), ((0, 1), (0, 0))))
+        return v[:-1].T.astype(spins.dtype), memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        space = self.space(ising.n)
+        states, energies = space.states(), ising.quadratic().energies(space)
+
+        def one_move(matrix: jax.Array, sites: jax.Array) -> tuple[jax.Array, None]:
+            target = states.at[:, sites].multiply(-1, mode="drop")
+            partner = space.index(jnp.where(space.contains(target)[:, None], target, states))
+            chance = jax.nn.sigmoid(energies[partner] - energies)
+            return (matrix + matrix[:, partner]) * jnp.where(partner == jnp.arange(space.size), 0.5, chance), None
+
+        def add_route(route: jax.Array, total: jax.Array) -> jax.Array:
+            def run_block(step: jax.Array, matrix: jax.Array) -> jax.Array:
+                return jax.lax.scan(one_move, matrix, self._block(route // 2, route % 2, step))[0]
+
+            return total + jax.lax.fori_loop(0, self.length, run_block, jnp.eye(space.size, dtype=ising.dtype))
+
+        routes = 2 * len(self.schedule)
+        return jax.lax.fori_loop(0, routes, add_route, jnp.zeros((space.size,) * 2, ising.dtype)) / routes
+
+
+def _along(array: jax.Array, block: jax.Array) -> jax.Array:
+    """w · array for each move of the block."""
+    rows = array.at[block].get(mode="promise_in_bounds")
+    return rows[:, 0] if block.shape[1] == 1 else rows[:, 0] - rows[:, 1]

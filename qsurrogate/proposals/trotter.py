@@ -1,0 +1,76 @@
+"""The paper's quantum proposal H."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import check_finite, check_shape, concrete
+from qsurrogate._pytree import static
+from qsurrogate.circuits import Circuit, Simulator
+from qsurrogate.circuits.rows import RowTable
+from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.ising import Ising
+from qsurrogate.proposals.base import Proposal
+
+MAX_LAYERS = 10**6
+
+
+class Trotter(Proposal):
+    """Start in |v⟩, apply round(time/dt) layers exp(−i(1−γ) dt ΣX) · exp(−iγ α dt E), and measure.
+
+    Args:
+        time, dt: the length of the evolution and of one layer.
+        gamma: γ, the weight of the Ising model against the mixer. It may be traced.
+        normalize: whether α = √(n / (Σl² + Σ_{i<j}J²)) or α = 1.
+        sector: if given, the exchange mixer of `qs.circuits.exchange_gates` replaces ΣX. It conserves the
+            sector, and only the sector is simulated.
+
+    The paper's H is `Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)`. Sampling simulates in single
+    precision; `matrix` uses the precision of the Ising model.
+    """
+
+    time: float = static(default=11.0)
+    gamma: Any = 0.575
+    dt: float = static(default=0.8)
+    normalize: bool = static(default=True)
+
+    def __post_init__(self) -> None:
+        if concrete(self.time) is None or concrete(self.dt) is None:
+            raise InputError("`time` and `dt` fix the number of layers, so they cannot be traced.")
+        check_shape("gamma", self.gamma, ())
+        check_finite("Trotter", {"time": self.time, "gamma": self.gamma, "dt": self.dt})
+        self._set(time=float(self.time), dt=float(self.dt))
+        if self.dt <= 0 or self.time / self.dt <= 0.5:
+            raise InputError(f"time={self.time} and dt={self.dt} give no layer. Choose 0 < dt ≤ time.")
+        if self.time / self.dt > MAX_LAYERS:
+            raise TooLargeError(f"time/dt may be {MAX_LAYERS} at most, but is {self.time / self.dt:g}.")
+        if (gamma := concrete(self.gamma)) is not None and not 0 <= gamma <= 1:
+            raise InputError(f"`gamma` is a weight and must lie between 0 and 1, but is {gamma}.")
+
+    def circuit(self, ising: Ising) -> Circuit:
+        """The description from which both the moves and the matrix come."""
+        angle = self.gamma * self.dt
+        if self.normalize:
+            norm = ising.squared_norm()
+            angle = angle * math.sqrt(ising.n) / jnp.sqrt(jnp.where(norm > 0, norm, 1))
+        return Circuit(ising.scaled(angle), (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector)
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Simulator | RowTable:
+        simulator = Simulator.of(self.circuit(ising))
+        return RowTable.empty(simulator, -ising.energies(self.space(ising.n)), n_chains, n_steps) or simulator
+
+    def move(
+        self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Simulator | RowTable
+    ) -> tuple[jax.Array, Any]:
+        space = self.space(ising.n)
+        if isinstance(memory, RowTable):
+            outcomes, memory = memory.measure(key, space.index(spins))
+        else:
+            outcomes = memory.measure(key, space.index(spins))
+        return space.spins(outcomes).astype(spins.dtype), memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        simulator = Simulator.of(self.circuit(ising), ising.dtype)
+        return simulator.probabilities(jnp.arange(simulator.size))

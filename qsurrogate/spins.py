@@ -1,0 +1,185 @@
+"""Sets of spin configurations and how they are numbered.
+
+Spin +1 is bit 0. Site 0 is the most significant bit, and every set lists its states in ascending order.
+"""
+
+import abc
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import check_count, concrete
+from qsurrogate.errors import InputError, TooLargeError
+
+MAX_INDEXED = 2**30
+
+
+class Space(abc.ABC):
+    """A set of configurations of `n` spins. Spaces are hashable, so they can be static under `jit`."""
+
+    n: int
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """The number of configurations."""
+
+    @abc.abstractmethod
+    def index(self, spins: jax.Array) -> jax.Array:
+        """The position of each configuration: (..., n) -> (...)."""
+
+    @abc.abstractmethod
+    def spins(self, index: jax.Array) -> jax.Array:
+        """The configuration at each position, as int8: (...) -> (..., n)."""
+
+    @abc.abstractmethod
+    def random(self, key: jax.Array, count: int) -> jax.Array:
+        """`count` configurations drawn uniformly, as int8."""
+
+    @abc.abstractmethod
+    def contains(self, spins: jax.Array) -> jax.Array:
+        """Whether each configuration belongs to the set."""
+
+    def states(self) -> jax.Array:
+        """All configurations, of shape (size, n)."""
+        self.check_size(2**26, "list", "Sample them instead.")
+        return self.spins(jnp.arange(self.size, dtype=jnp.int32))
+
+    def check_size(self, limit: int = MAX_INDEXED, job: str = "number", remedy: str = "Use fewer.") -> None:
+        if self.size > limit:
+            raise TooLargeError(
+                f"These {self.n} spins have 2^{math.log2(self.size):.3g} configurations, too many to {job} "
+                f"(the limit is 2^{math.log2(limit):.3g}). {remedy}"
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class FullSpace(Space):
+    """All 2ⁿ configurations."""
+
+    n: int
+
+    @property
+    def size(self) -> int:
+        return 2**self.n
+
+    def _shifts(self) -> jax.Array:
+        self.check_size()
+        return jnp.arange(self.n - 1, -1, -1, dtype=jnp.int32)
+
+    def index(self, spins: jax.Array) -> jax.Array:
+        return jnp.sum((spins < 0).astype(jnp.int32) << self._shifts(), axis=-1, dtype=jnp.int32)
+
+    def spins(self, index: jax.Array) -> jax.Array:
+        return (1 - 2 * ((jnp.asarray(index)[..., None] >> self._shifts()) & 1)).astype(jnp.int8)
+
+    def random(self, key: jax.Array, count: int) -> jax.Array:
+        return jax.random.rademacher(key, (count, self.n), jnp.int8)
+
+    def contains(self, spins: jax.Array) -> jax.Array:
+        return jnp.ones(spins.shape[:-1], bool)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Sector(Space):
+    """Configurations with a fixed number of −1 spins (bits set, particles) in each run of sites.
+
+    Example:
+        >>> Sector(8, 4).size  # zero magnetisation
+        70
+        >>> Sector((6, 6), (4, 4)).size  # four electrons of each spin in six orbitals
+        225
+    """
+
+    sites: tuple[int, ...]
+    down: tuple[int, ...]
+    n: int = dataclasses.field(repr=False)
+
+    def __init__(self, sites: int | tuple[int, ...], down: int | tuple[int, ...]) -> None:
+        sizes, counts = (tuple(np.atleast_1d(value).tolist()) for value in (sites, down))
+        if not sizes or len(sizes) != len(counts):
+            raise InputError(f"`sites` and `down` need one entry for each group, but are {sites} and {down}.")
+        for size, count in zip(sizes, counts, strict=True):
+            check_count("sites", size)
+            check_count("down", count, minimum=0)
+            if count > size:
+                raise InputError(f"A group of {size} sites cannot hold {count} down spins.")
+        vars(self).update(sites=sizes, down=counts, n=sum(sizes))
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(math.comb, self.sites, self.down))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The group of each site."""
+        return np.repeat(np.arange(len(self.sites)), self.sites)
+
+    def groups(self) -> Iterator[tuple[slice, "Sector"]]:
+        """Each group's sites, and the group as a sector of its own."""
+        for stop, size, count in zip(itertools.accumulate(self.sites), self.sites, self.down, strict=True):
+            yield slice(stop - size, stop), Sector(size, count)
+
+    def binomials(self) -> jax.Array:
+        """Entry (i, k) of a single group: the ways to place k down spins to the right of site i."""
+        rows = [[math.comb(self.n - 1 - i, k) for k in range(self.down[0] + 1)] for i in range(self.n)]
+        return jnp.asarray([[min(count, MAX_INDEXED) for count in row] for row in rows], jnp.int32)
+
+    def index(self, spins: jax.Array) -> jax.Array:
+        self.check_size()
+        index = jnp.zeros(spins.shape[:-1], jnp.int32)
+        for where, group in self.groups():
+            bits = (spins[..., where] < 0).astype(jnp.int32)
+            left = jax.lax.cumsum(bits, axis=bits.ndim - 1, reverse=True)
+            skipped = bits * group.binomials()[jnp.arange(group.n), left]
+            index = index * group.size + skipped.sum(-1, dtype=jnp.int32)
+        return index
+
+    def spins(self, index: jax.Array) -> jax.Array:
+        def place(carry: tuple[jax.Array, jax.Array], binomials: jax.Array) -> tuple[tuple, jax.Array]:
+            rank, left = carry
+            bit = rank >= binomials[left]
+            return (rank - bit * binomials[left], left - bit), 1 - 2 * bit.astype(jnp.int8)
+
+        self.check_size()
+        index, stride, parts = jnp.asarray(index, jnp.int32), self.size, []
+        for _, group in self.groups():
+            stride //= group.size
+            start = (index // stride % group.size, jnp.full_like(index, group.down[0]))
+            parts.append(jax.lax.scan(place, start, group.binomials())[1])
+        return jnp.moveaxis(jnp.concatenate(parts), 0, -1)
+
+    def random(self, key: jax.Array, count: int) -> jax.Array:
+        parts = []
+        for number, (_, group) in enumerate(self.groups()):
+            first = np.where(np.arange(group.n) < group.down[0], -1, 1).astype(np.int8)
+            rows = jnp.broadcast_to(first, (count, group.n))
+            parts.append(jax.random.permutation(jax.random.fold_in(key, number), rows, 1, independent=True))
+        return jnp.concatenate(parts, axis=1)
+
+    def contains(self, spins: jax.Array) -> jax.Array:
+        right = [(spins[..., where] < 0).sum(-1) == group.down[0] for where, group in self.groups()]
+        return jnp.stack(right).all(0)
+
+
+def space_of(sector: Sector | None, n: int) -> Space:
+    """The sector, checked against the number of spins, or the full space if there is none."""
+    if sector is None:
+        return FullSpace(n)
+    if not isinstance(sector, Sector) or sector.n != n:
+        raise InputError(f"`sector` must be None or a `qs.Sector` of {n} spins, but is {sector!r}.")
+    return sector
+
+
+def check_inside(name: str, spins: jax.Array, sector: Sector | None) -> None:
+    inside = concrete(sector.contains(spins)) if sector else None
+    if inside is not None and not inside.all():
+        raise InputError(
+            f"Row {inside.argmin()} of `{name}` lies outside {sector}. "
+            "Draw configurations with `sector.random(key, count)`."
+        )
