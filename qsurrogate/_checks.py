@@ -1,6 +1,7 @@
 """Argument checks. Shapes are always checked; values only where they are concrete."""
 
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -31,7 +32,8 @@ def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
 
 def check_finite(name: str, tree: Any) -> None:
     for path, leaf in jax.tree.leaves_with_path(tree):
-        if (values := concrete(leaf)) is not None and not np.isfinite(values).all():
+        values = concrete(leaf) if jnp.issubdtype(getattr(leaf, "dtype", float), jnp.inexact) else None
+        if values is not None and not np.isfinite(values).all():
             raise NonFiniteError(
                 f"`{name}{jax.tree_util.keystr(path)}` contains NaN or infinity. Pass finite values; "
                 "if they come from an optimiser, lower its step size."
@@ -56,3 +58,11 @@ def spin_array(name: str, value: Any, n: int | None = None) -> jax.Array:
     if spins.dtype.kind in "buc" or (values is not None and not (np.abs(values) == 1).all()):
         raise InputError(f"`{name}` must hold signed +1 and -1 only. Convert bits with `1 - 2 * bits`.")
     return spins
+
+
+def checked_edges(edges: Iterable[Any], n: int) -> list[tuple[int, ...]]:
+    pairs = [tuple(int(site) for site in edge) for edge in edges]
+    for pair in pairs:
+        if len(pair) != 2 or pair[0] == pair[1] or min(pair) < 0 or max(pair) >= n:
+            raise InputError(f"An edge joins two different sites below {n}, unlike {pair}.")
+    return pairs

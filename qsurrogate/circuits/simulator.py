@@ -18,6 +18,8 @@ MAX_SECTOR_STATES = 2**22
 # From this many start states on, they are the contiguous axis of the state.
 _WIDE = 48
 
+Pair = tuple[jax.Array, jax.Array]
+
 
 def check_simulable(space: Space) -> None:
     space.check_size(
@@ -68,6 +70,7 @@ class Simulator(Pytree):
         return self._run(starts, lambda batch, rows: draw(jax.random.fold_in(key, batch), rows))
 
     def _run(self, starts: jax.Array, finish: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+        starts = jnp.asarray(starts)
         batches, lanes, width = _plan(len(starts), self.size)
         slots = jnp.arange(batches * lanes * width).reshape(batches, lanes, width) % len(starts)
 
@@ -78,41 +81,39 @@ class Simulator(Pytree):
         return results.reshape(-1, *results.shape[2:])[: len(starts)]
 
     def _evolve(self, starts: jax.Array, lanes: list[jax.Array]) -> list[jax.Array]:
-        """Each lane's state has axes (leading qubits, real or imaginary, start, trailing qubits)."""
+        """A lane's state is a real and an imaginary part, with axes (leading qubits, start, trailing qubits)."""
         width = len(lanes[0])
         factors = self.wide if width >= _WIDE else self.narrow
         trailing = width < _WIDE and isinstance(factors[-1], Dense)
         tail = factors[-1].size if trailing else 1
-        shape = (self.size // tail, 2, width, tail)
+        shape = (self.size // tail, width, tail)
 
-        def arrange(rows: jax.Array) -> jax.Array:
-            return rows.reshape(len(rows), -1, tail).swapaxes(0, 1)
-
-        def layer(state: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
-            # The diagonal follows the mixer here: the first one is a global phase, the last is not seen.
+        def mix(part: jax.Array) -> jax.Array:
             before = 1
             for factor in factors[: len(factors) - trailing]:
-                state = factor.apply(state.reshape(before, factor.size, -1))
+                part = factor.apply(part.reshape(before, factor.size, -1))
                 before *= factor.size
-            if trailing:
-                state = factors[-1].apply(state.reshape(-1, tail, 1))
-            real, imag = jnp.unstack(state.reshape(shape), axis=1)
-            return jnp.stack([cos * real + sin * imag, cos * imag - sin * real], axis=1)
+            return (factors[-1].apply(part.reshape(-1, tail, 1)) if trailing else part).reshape(shape)
 
-        def basis_states(lane: jax.Array) -> jax.Array:
+        def layer(state: Pair, diagonal: Pair) -> Pair:
+            # The diagonal follows the mixer here: the first one is a global phase, and the last is not seen.
+            (real, imag), (cos, sin) = map(mix, state), diagonal
+            return cos * real + sin * imag, cos * imag - sin * real
+
+        def start(lane: jax.Array) -> Pair:
             high, low = jnp.divmod(starts[lane], tail)
-            return jnp.zeros(shape, self.cos.dtype).at[high, 0, jnp.arange(width), low].set(1)
+            zeros = jnp.zeros(shape, self.cos.dtype)
+            return zeros.at[high, jnp.arange(width), low].set(1), zeros
 
-        diagonals = [
-            [arrange(part if len(part) == 1 else part[lane]) for part in (self.cos, self.sin)] for lane in lanes
-        ]
+        def diagonal(lane: jax.Array) -> Pair:
+            cos, sin = (rows if len(rows) == 1 else rows[lane] for rows in (self.cos, self.sin))
+            return cos.reshape(-1, shape[0], tail).swapaxes(0, 1), sin.reshape(-1, shape[0], tail).swapaxes(0, 1)
+
+        diagonals = list(map(diagonal, lanes))
         states = jax.lax.fori_loop(
-            0,
-            self.layers,
-            lambda _, states: [layer(s, *diagonal) for s, diagonal in zip(states, diagonals, strict=True)],
-            [basis_states(lane) for lane in lanes],
+            0, self.layers, lambda _, states: list(map(layer, states, diagonals)), list(map(start, lanes))
         )
-        return [(s[:, 0] ** 2 + s[:, 1] ** 2).swapaxes(0, 1).reshape(width, self.size) for s in states]
+        return [(real**2 + imag**2).swapaxes(0, 1).reshape(width, self.size) for real, imag in states]
 
 
 def _plan(starts: int, size: int) -> tuple[int, int, int]:
@@ -122,8 +123,8 @@ def _plan(starts: int, size: int) -> tuple[int, int, int]:
     but two independent lanes do run at the same time.
     """
     if jax.default_backend() == "cpu":
-        lanes = 2 if starts > 1 and 2**16 <= starts * size and size <= 2**20 else 1
-        most = max(1, 2**18 // size)
+        lanes = 2 if starts > 1 and 2**16 <= starts * size and size <= 2**18 else 1
+        most = max(1, 2**18 // size, min(2, 2**19 // size))
     else:
         lanes, most = 1, max(1, MAX_STATES // size)
     batches = -(-starts // (lanes * most))

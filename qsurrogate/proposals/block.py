@@ -44,7 +44,6 @@ class Block(Proposal):
     def _choose(self, key: jax.Array, spins: jax.Array) -> jax.Array:
         """The sites of each chain's block, in random order within each group."""
         score_key, order_key = jax.random.split(key)
-        # Ties between scores would favour low sites, and do so whatever the spins are.
         scores = 1 + jax.random.uniform(score_key, spins.shape, jnp.float32)
         inner = self._inner_sector()
         if self.sector is None or inner is None:

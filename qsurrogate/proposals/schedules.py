@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qsurrogate.errors import InputError
+from qsurrogate._checks import checked_edges
 from qsurrogate.spins import Sector
 
 Move = tuple[int, ...]
@@ -29,14 +29,6 @@ def exchange_schedule(sector: Sector, edges: Iterable[Any] | None) -> np.ndarray
     if not near:
         return _blocks(distant, sector.n, sites=2)
     return _blocks([moves for far in distant for moves in (*near, far)], sector.n, sites=2)
-
-
-def checked_edges(edges: Iterable[Any], n: int) -> list[Move]:
-    pairs = [tuple(int(site) for site in edge) for edge in edges]
-    for pair in pairs:
-        if len(pair) != 2 or pair[0] == pair[1] or min(pair) < 0 or max(pair) >= n:
-            raise InputError(f"An edge joins two different sites below {n}, unlike {pair}.")
-    return pairs
 
 
 def _tournament(where: slice) -> Iterator[list[Move]]:

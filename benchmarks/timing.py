@@ -1,0 +1,37 @@
+"""Timing that is fair on a shared machine, and the record of where it was done."""
+
+import importlib.metadata
+import os
+import platform
+import statistics
+import time
+
+import jax
+
+
+def seconds(job):
+    start = time.perf_counter()
+    jax.block_until_ready(job())
+    return time.perf_counter() - start
+
+
+def race(jobs, rounds=5):
+    """The median seconds of each job. Jobs take turns, so that a slow spell hits them all."""
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {name: statistics.median(lap[name] for lap in times) for name in jobs}
+
+
+def print_machine(*packages):
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages))
+    device = jax.devices()[0].device_kind
+    print(f"Python {platform.python_version()}, {versions}; {os.cpu_count()} cores, device {device}\n")
+
+
+def print_header(*names):
+    print_row(*names)
+    print("|" + "---|" * len(names))
+
+
+def print_row(*cells):
+    texts = [f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print("| " + " | ".join(texts) + " |", flush=True)

@@ -1,0 +1,14 @@
+"""Samplers for NetKet. Importing this imports NetKet, which turns on JAX's 64-bit mode."""
+
+from qsurrogate.netket.diagnostics import diagnostics, log_diagnostics
+from qsurrogate.netket.rule import SurrogateRule
+from qsurrogate.netket.sampler import MetropolisQuantum, MetropolisSurrogate, SurrogateSampler
+
+__all__ = [
+    "MetropolisQuantum",
+    "MetropolisSurrogate",
+    "SurrogateRule",
+    "SurrogateSampler",
+    "diagnostics",
+    "log_diagnostics",
+]

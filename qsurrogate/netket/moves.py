@@ -1,0 +1,75 @@
+"""The moves that suit a Hilbert space: runs on the surrogate, and plain moves on ρ."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import checked_edges
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising
+from qsurrogate.markov import Palindrome, Repeat, Restricted
+from qsurrogate.netket.encoding import Encoding
+from qsurrogate.proposals import Exchange, Jump, Local, Proposal, Swap, Sweep
+
+
+class Untested(Proposal):
+    """One to four moves, each from a random one of the symmetric `parts`, with no test in between.
+
+    The path may leave a constraint and come back, which connects states that single moves do not.
+    """
+
+    parts: tuple[Proposal, ...]
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        def once(number: jax.Array, spins: jax.Array) -> jax.Array:
+            choice_key, move_key = jax.random.split(jax.random.fold_in(path_key, number))
+            options = jnp.stack([part.move(move_key, ising, spins, None)[0] for part in self.parts])
+            return options[jax.random.randint(choice_key, len(spins), 0, len(options)), jnp.arange(len(spins))]
+
+        count_key, path_key = jax.random.split(key)
+        return jax.lax.fori_loop(0, jax.random.choice(count_key, jnp.array([1, 1, 1, 2, 2, 3, 4])), once, spins), memory
+
+
+class Moves(Pytree):
+    """Builds each kind of move. Nothing here ever proposes a state outside the Hilbert space."""
+
+    encoding: Encoding = static()
+    sweep: Sweep
+
+    @classmethod
+    def of(cls, encoding: Encoding, graph: Any) -> "Moves":
+        n, edges = encoding.hilbert.size, None
+        if graph is not None:
+            if graph.n_nodes not in (n, n // encoding.copies):
+                raise InputError(f"`graph` has {graph.n_nodes} nodes, but the Hilbert space has {n} sites.")
+            lattice = checked_edges((edge for edge in graph.edges() if edge[0] != edge[1]), graph.n_nodes)
+            edges = [(i + shift, j + shift) for shift in range(0, n, graph.n_nodes) for i, j in lattice]
+        return cls(encoding, Sweep.over(n, sector=encoding.sector, edges=edges))
+
+    def inside(self, proposal: Proposal) -> Proposal:
+        return proposal if self.encoding.exact else Restricted(proposal, self.encoding)
+
+    def plain(self) -> Proposal:
+        """A small symmetric move."""
+        sector = self.encoding.sector
+        single = Local() if sector is None else Exchange(sector=sector)
+        if self.encoding.exact:
+            return single
+        return self.inside(Untested((single, Swap(self.encoding.copies, sector=sector)), sector=sector))
+
+    def jump(self, masks: jax.Array) -> Proposal:
+        return self.inside(Jump(masks, sector=self.encoding.sector))
+
+    def run(self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None) -> Proposal:
+        """A run on φ: `length` blocks of classical moves between two jumps, with `middle` halfway."""
+        blocks = jnp.ceil(length / (2 if middle else 1)).astype(jnp.int32)
+        if not self.encoding.exact:
+            # Nearly every whole block would break the constraint somewhere, so moves are tested one by one.
+            classical: Proposal = Repeat(self.plain(), blocks * self.sweep.schedule[0].size)
+        elif ising.terms:
+            classical = Repeat(self.sweep.replace(length=1), blocks)
+        else:
+            classical = self.sweep.replace(length=blocks)
+        return Palindrome([self.jump(masks), classical, *([self.inside(middle)] if middle else [])])

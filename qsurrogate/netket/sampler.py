@@ -1,0 +1,168 @@
+"""The drop-in samplers."""
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+
+from qsurrogate import markov
+from qsurrogate._checks import check_count, check_finite
+from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
+from qsurrogate.netket import scouts
+from qsurrogate.netket.encoding import Encoding
+from qsurrogate.netket.rule import SurrogateRule
+from qsurrogate.netket.sharding import shard
+from qsurrogate.proposals import Block, Proposal, Trotter
+from qsurrogate.spins import space_of
+
+WHOLE_CIRCUIT_STATES = 2**12
+
+
+class SurrogateSampler(nk.sampler.MetropolisSampler):
+    """NetKet's Metropolis sampler, with what a `SurrogateRule` cannot do by itself.
+
+    It chooses the number of network passes in a sample, keeps simulated rows between steps, moves chains off
+    zero amplitudes, and raises an error on NaN. `acceptance` counts only moves to a different state.
+    `sweep_size` multiplies the work for each sample, and defaults to 1. There are 128 chains on each device
+    unless `n_chains` or `n_chains_per_rank` is given.
+    """
+
+    def __init__(
+        self, hilbert: Any, rule: SurrogateRule, *, sweep_size: int | None = None, **options: Any
+    ) -> None:
+        if not isinstance(rule, SurrogateRule):
+            raise InputError(f"`rule` must be a `qs.netket.SurrogateRule`, but is {rule!r}.")
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in options.keys() & {"n_chains", "n_chains_per_rank", "chunk_size"}:
+            check_count(name, options[name])
+        if "n_chains" not in options:
+            options.setdefault("n_chains_per_rank", 128)
+        sweep_size = check_count("sweep_size", 1 if sweep_size is None else sweep_size)
+        super().__init__(hilbert, rule, sweep_size=sweep_size, **options)
+        self.chunk_size = options.get("chunk_size")  # NetKet's constructor checks it, and then drops it.
+
+    def reset(self, machine: Any, parameters: Any, state: Any = None) -> Any:
+        return _healthy(super().reset(machine, parameters, state), parameters)
+
+    def sample(self, machine: Any, parameters: Any, **options: Any) -> tuple[Any, Any]:
+        samples, state = super().sample(machine, parameters, **options)
+        return samples, _healthy(state, parameters)
+
+    @jax.jit(static_argnums=1)
+    def _init_state(self, machine: Any, parameters: Any, key: jax.Array) -> Any:
+        # Even chains that every reset replaces must start inside the space: the model is evaluated on them.
+        state = nk.sampler.MetropolisSampler._init_state(self.replace(reset_chains=False), machine, parameters, key)
+        return state.replace(log_prob=state.log_prob.astype(state.rule_state.scout_log_density.dtype))
+
+    @jax.jit(static_argnums=1)
+    def _reset(self, machine: Any, parameters: Any, state: Any) -> Any:
+        rule_state = self.rule.reset(self, machine, parameters, state)
+        rng, key = jax.random.split(state.rng)
+        spins = self.rule.moves.encoding.to_spins(shard(state.σ))
+        values = self.rule.log_density(self, machine, parameters)(spins)
+        # After an abrupt change of the model, a chain less probable than every scout is far from equilibrium.
+        # There κ is unreliable, and the second test could hold it in place for good.
+        stranded = rule_state.abrupt & (values < rule_state.scout_log_density.min())
+        lost = jnp.isneginf(values) | stranded | self.reset_chains
+        pool = (rule_state.scouts, rule_state.scout_log_density)
+        spins, new_values = scouts.replace_by_living(key, lost, (spins, values), pool)
+        return state.replace(
+            σ=self.rule.moves.encoding.to_states(spins, self.dtype),
+            log_prob=new_values,
+            rng=rng,
+            rule_state=rule_state.replace(broken=rule_state.broken | scouts.is_broken(values)),
+            n_steps_proc=jnp.zeros_like(state.n_steps_proc),
+            n_accepted_proc=shard(jnp.zeros_like(state.n_accepted_proc)),
+        )
+
+    def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+        encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
+
+        def one_pass(_: Any, state: Any) -> Any:
+            rng, offer_key, test_key = jax.random.split(state.rng, 3)
+            spins, rule_state = encoding.to_spins(state.σ), state.rule_state
+            proposed, correction, memory = self.rule.offer(offer_key, rule_state, spins)
+            values = log_density(proposed)
+            offered = (proposed != spins).any(1)
+            moved = offered & markov.accept(test_key, values - state.log_prob + correction)
+            return state.replace(
+                σ=jnp.where(moved[:, None], encoding.to_states(proposed, self.dtype), state.σ),
+                log_prob=jnp.where(moved, values, state.log_prob),
+                rng=rng,
+                rule_state=rule_state.replace(
+                    memory=memory,
+                    broken=rule_state.broken | scouts.is_broken(values),
+                    offered=rule_state.offered + offered,
+                ),
+                n_accepted_proc=state.n_accepted_proc + moved,
+                n_steps_proc=state.n_steps_proc + self.n_batches,
+            )
+
+        state = jax.lax.fori_loop(0, self.sweep_size * self.rule.passes(state.rule_state)[0], one_pass, state)
+        return state, (state.σ, state.log_prob)
+
+
+@jax.jit
+def _faults(broken: jax.Array, log_prob: jax.Array) -> jax.Array:
+    return jnp.stack([broken, jnp.isneginf(log_prob).any()])
+
+
+def _healthy(state: Any, parameters: Any) -> Any:
+    """Raises if the state records a fault. Under `jit` nothing can be raised, and the record stays."""
+    faults = _faults(state.rule_state.broken, state.log_prob)
+    broken, unsupported = (False, False) if isinstance(faults, jax.core.Tracer) else faults.tolist()
+    if broken or unsupported:
+        check_finite("parameters", parameters)
+    if broken:
+        raise NonFiniteError(
+            "The model returned NaN or +inf for a configuration of the Hilbert space, although its parameters "
+            "are finite. Look for an overflow, or the logarithm of a negative real number."
+        )
+    if unsupported:
+        raise NoSupportError(
+            "The model's amplitude was zero at every configuration tried. Constrain the Hilbert space to its "
+            "support, or start the chains there with `sampler_state.replace(σ=...)` and reset."
+        )
+    return state
+
+
+def _build(hilbert: Any, proposal: Proposal | None, options: dict[str, Any]) -> SurrogateSampler:
+    names = options.keys() & inspect.signature(SurrogateRule.__init__).parameters.keys()
+    rule = SurrogateRule(hilbert, proposal, **{name: options.pop(name) for name in names})
+    return SurrogateSampler(hilbert, rule, **options)
+
+
+def MetropolisSurrogate(hilbert: Any, **options: Any) -> SurrogateSampler:
+    """A sampler that makes many classical moves on a fitted Ising model for each pass of the network.
+
+    Args:
+        hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
+        options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
+    """
+    return _build(hilbert, None, options)
+
+
+def MetropolisQuantum(
+    hilbert: Any, proposal: Proposal | None = None, *, block_size: int | None = None, **options: Any
+) -> SurrogateSampler:
+    """A sampler whose moves on the fitted Ising model include a simulated quantum circuit.
+
+    Args:
+        hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
+        proposal: by default `qs.proposals.Trotter()`. A `Trotter` is given the sector of the Hilbert space.
+        block_size: how many spins the circuit acts on. By default all of them if the space has at most 4,096
+            states, and else 8.
+        options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
+    """
+    sector, proposal = Encoding.of(hilbert).sector, proposal or Trotter()
+    if isinstance(proposal, Trotter):
+        proposal = proposal.replace(sector=proposal.sector or sector)
+        if block_size is None and space_of(sector, hilbert.size).size > WHOLE_CIRCUIT_STATES:
+            block_size = max(8, 2 * len(sector.sites) if sector else 0)
+        if block_size is not None and check_count("block_size", block_size) < hilbert.size:
+            proposal = Block(proposal, block_size)
+    elif block_size is not None:
+        raise InputError("`block_size` applies to a `qs.proposals.Trotter` only. Leave it out.")
+    return _build(hilbert, proposal, options)

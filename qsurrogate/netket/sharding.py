@@ -1,0 +1,35 @@
+"""Chains split over the mesh of devices that NetKet installs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import netket as nk
+from jax.sharding import PartitionSpec
+
+_AXIS = "S"
+
+
+def device_count() -> int:
+    return jax.device_count() if nk.config.netket_sharding else 1
+
+
+def shard(array: jax.Array) -> jax.Array:
+    """Splits the first axis over the devices."""
+    return jax.lax.with_sharding_constraint(array, PartitionSpec(_AXIS)) if device_count() > 1 else array
+
+
+def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Array, split: Any, whole: Any) -> Any:
+    """`function(key, split, whole)` on each device's own rows of `split`, with a key of its own.
+
+    Devices do not communicate. All results are split along their first axis.
+    """
+    if device_count() == 1:
+        return function(key, split, whole)
+    rows, everything = PartitionSpec(_AXIS), PartitionSpec()
+    return jax.shard_map(
+        lambda key, *rest: function(jax.random.fold_in(key, jax.lax.axis_index(_AXIS)), *rest),
+        in_specs=(everything, rows, everything),
+        out_specs=rows,
+        check_vma=False,
+    )(key, split, whole)

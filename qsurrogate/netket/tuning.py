@@ -1,0 +1,53 @@
+"""How long a run on the surrogate is, and how many network passes go into a sample."""
+
+import jax
+import jax.numpy as jnp
+from netket.utils import struct
+
+MAX_SWEEPS = 16
+
+_TARGET_MEMORY = 0.3  # the correlation that a run may leave between its two ends
+_LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
+
+
+class Tuning(struct.Pytree):
+    """What the scouts have measured, and the run length that follows from it."""
+
+    length: jax.Array  # of a run, in blocks of the sweep's schedule
+    acceptance: jax.Array  # of the second test
+    spread: jax.Array  # the standard deviation of log κ, on configurations that the fit had not seen
+    error: jax.Array  # like the spread, but not swayed by a few outliers
+
+    def __init__(self, length: jax.Array, acceptance: jax.Array, spread: jax.Array, error: jax.Array) -> None:
+        values = (jnp.asarray(value, jnp.float32) for value in (length, acceptance, spread, error))
+        self.length, self.acceptance, self.spread, self.error = values
+
+
+def next_length(length: jax.Array, acceptance: jax.Array, memory: jax.Array, per_sweep: int) -> jax.Array:
+    """Long enough to forget the start, unless the second test would then reject most runs."""
+    wanted = jnp.sqrt(jnp.log(_TARGET_MEMORY) / jnp.log(jnp.clip(memory, 0.05, 0.6)))
+    affordable = jnp.clip(acceptance / _LOW_ACCEPTANCE, 0.7, 2)
+    return jnp.clip(length * jnp.minimum(wanted, affordable), 1, MAX_SWEEPS * per_sweep)
+
+
+def passes_per_sample(tuning: Tuning, per_sweep: int, n: int) -> tuple[jax.Array, jax.Array]:
+    """The number of passes, and whether they are plain moves on ρ, which take n passes to a sweep."""
+    progress = tuning.acceptance * jnp.minimum(jnp.ceil(tuning.length) / per_sweep, 1)
+    passes = jnp.ceil(0.35 / jnp.maximum(progress, 1e-6))
+    plain = passes > max(2, n / 4)
+    return jnp.where(plain, n, passes).astype(jnp.int32), plain
+
+
+def run_memory(before: jax.Array, after: jax.Array) -> jax.Array:
+    """The correlation between the ends of runs, in the slower of two measures that ignore a global flip.
+
+    One is the squared overlap. The other is the squared overlap with a set of other chains, which follows the
+    square of whatever order the state has.
+    """
+    before, after = before.astype(jnp.float32), after.astype(jnp.float32)
+    cut = len(before) // 8
+    order_before, order_after = (jnp.mean((ends[cut:] @ before[:cut].T) ** 2, axis=1) for ends in (before, after))
+    unrelated = order_after.mean()
+    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (before.shape[1] ** 2 - unrelated)
+    order = jnp.corrcoef(order_before, order_after)[0, 1]
+    return jnp.maximum(jnp.nan_to_num(overlap), jnp.nan_to_num(order))

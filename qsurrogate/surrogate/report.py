@@ -1,0 +1,45 @@
+"""How well a surrogate describes a state."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate.ising import Ising
+from qsurrogate.surrogate.data import checked_data, without_zeros
+
+
+class FitReport(NamedTuple):
+    """Averages over ρ. A poor fit costs efficiency, never correctness."""
+
+    spread: jax.Array  # the standard deviation of log κ; below 1 is good
+    explained: jax.Array  # the share of the variance of log ρ that the surrogate accounts for
+    efficiency: jax.Array  # the share of κ-weighted samples of φ that count as samples of ρ
+    acceptance: jax.Array  # of the second test, for independent draws from φ
+
+
+def log_kappa(ising: Ising, spins: jax.Array, log_density: jax.Array) -> jax.Array:
+    """log κ = log ρ − log φ, up to a constant."""
+    return log_density + ising.energy(spins)
+
+
+def report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array | None = None) -> FitReport:
+    """Judges `ising` on samples of ρ, or on other configurations with `weights` that turn them into such.
+
+    Use samples that the fit has not seen. Whatever weight φ puts where ρ has none goes unnoticed.
+    """
+    return _report(ising, *checked_data(spins, log_density, weights, ising.n))
+
+
+@jax.jit
+def _report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> FitReport:
+    log_density, weights = without_zeros(log_density, weights)
+    residuals, _ = without_zeros(log_kappa(ising, spins, log_density), weights)
+    variance, total = jnp.sum(weights * residuals**2), jnp.sum(weights * log_density**2)
+    under_phi = jax.nn.softmax(jnp.log(weights) - residuals)
+    efficiency = jnp.exp(-jax.nn.logsumexp(residuals, b=weights) - jax.nn.logsumexp(-residuals, b=weights))
+    # By detailed balance, moves up in κ (all accepted) carry as much flow as moves down.
+    order = jnp.argsort(residuals)
+    at_least = jnp.cumsum(under_phi[order][::-1])[::-1]
+    acceptance = jnp.sum(weights[order] * (2 * at_least - under_phi[order]))
+    return FitReport(jnp.sqrt(variance), 1 - variance / jnp.where(total > 0, total, 1), efficiency, acceptance)

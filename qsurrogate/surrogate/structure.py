@@ -1,0 +1,91 @@
+"""Which coefficients a surrogate has, and which of them are equal."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from qsurrogate._checks import check_count, checked_edges
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising, Terms, checked_terms
+
+
+class Structure(Pytree):
+    """A linear family of Ising models. Build it with `Structure.of`.
+
+    Coefficients with one label are equal, and those with a negative label are zero.
+    """
+
+    fields: jax.Array
+    couplings: jax.Array
+    weights: jax.Array
+    terms: Terms = static()
+
+    @classmethod
+    def of(
+        cls, n: int, *, edges: Iterable[Any] | None = None, terms: Iterable[Any] = (), symmetries: Any = None
+    ) -> "Structure":
+        """The models on `n` spins with the given terms.
+
+        Args:
+            edges: the pairs that may be coupled; by default all of them.
+            terms: the sites of each term of order three or more.
+            symmetries: permutations of the sites, one to a row, or a NetKet permutation group. Generators
+                are enough. Coefficients that they map onto each other are tied, and missing images of
+                `edges` and `terms` are added.
+
+        Example:
+            >>> ring = Structure.of(6, terms=[(0, 1, 2)], symmetries=[[1, 2, 3, 4, 5, 0]])
+            >>> len(ring.terms)
+            6
+        """
+        maps = _checked_permutations(symmetries, check_count("n", n))
+        pairs = np.arange(n * n).reshape(n, n)
+        pairs = _orbits(np.minimum(pairs, pairs.T).ravel(), maps, lambda p: (p[:, None] * n + p).ravel())
+        pairs = pairs.reshape(n, n)
+        if edges is not None:
+            pairs = np.where(np.isin(pairs, [pairs[edge] for edge in checked_edges(edges, n)]), pairs, -1)
+        np.fill_diagonal(pairs, -1)
+        labels: dict[tuple[int, ...], int] = {}
+        for term in checked_terms(terms, n):
+            label, frontier = len(labels), {term}
+            while frontier := frontier - labels.keys():
+                labels.update(dict.fromkeys(sorted(frontier), label))
+                frontier = {tuple(image) for one in frontier for image in np.sort(maps[:, one]).tolist()}
+        arrays = (_orbits(np.arange(n), maps, lambda p: p), pairs, list(labels.values()))
+        fields, couplings, weights = (jnp.asarray(array, jnp.int32) for array in arrays)
+        return cls(fields, couplings, weights, tuple(labels))
+
+    def project(self, ising: Ising) -> Ising:
+        """The nearest member of the family."""
+
+        def average(values: jax.Array, labels: jax.Array) -> jax.Array:
+            sums, counts = (
+                jax.ops.segment_sum(part.ravel(), labels.ravel(), labels.size)
+                for part in (values, jnp.ones_like(values))
+            )
+            return jnp.where(labels < 0, 0, (sums / jnp.maximum(counts, 1))[labels])
+
+        weights = average(ising.weights, self.weights) if self.terms else None
+        return Ising(average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights)
+
+
+def _checked_permutations(symmetries: Any, n: int) -> np.ndarray:
+    maps = np.arange(n)[None] if symmetries is None else np.asarray(symmetries)
+    if maps.ndim != 2 or maps.shape[1] != n or (np.sort(maps) != np.arange(n)).any():
+        raise InputError(f"Each row of `symmetries` must be a permutation of the sites 0 to {n - 1}.")
+    return maps.astype(int)
+
+
+def _orbits(labels: np.ndarray, maps: np.ndarray, images: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Merges the label of every item with the labels of its images."""
+    for permutation in maps:
+        moved = labels[images(permutation)]
+        if (moved != labels).any():
+            links = sparse.coo_array((np.ones(len(labels)), (labels, moved)), shape=(len(labels),) * 2)
+            labels = sparse.csgraph.connected_components(links, directed=False)[1][labels]
+    return labels

@@ -1,0 +1,202 @@
+"""The suite that every proposal passes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import REFERENCE, instance, p_value
+
+import qsurrogate as qs
+from qsurrogate.errors import InputError, NonFiniteError, TooLargeError
+from qsurrogate.markov import Mixture, Palindrome, Repeat, Restricted
+from qsurrogate.proposals import Block, Exchange, Jump, Local, Swap, Sweep, Trotter, Uniform
+
+SECTOR = qs.Sector((3, 3), (1, 2))
+RING = [(i, (i + 1) % 6) for i in range(6)]
+MASKS = np.array([[-1] * 6, [1, -1, -1, 1, 1, 1], [-1, -1, 1, 1, -1, -1]])
+ISING = instance(6, scale=0.3)
+CUBIC = ISING.replace(terms=[(0, 1, 4), (2, 3, 4, 5)], weights=[0.6, -0.5])
+
+
+def not_both_down(spins):
+    return (spins[:, 0] > 0) | (spins[:, 1] > 0)
+
+
+SYMMETRIC = {
+    "local": Local(),
+    "uniform": Uniform(),
+    "uniform in a sector": Uniform(sector=SECTOR),
+    "exchange": Exchange(),
+    "exchange in a sector": Exchange(sector=SECTOR),
+    "swap": Swap(2, sector=SECTOR),
+    "jump": Jump(MASKS, sector=SECTOR),
+    "trotter": Trotter(),
+    "trotter in a sector": Trotter(sector=SECTOR),
+    "restricted": Restricted(Local(), not_both_down),
+}
+REVERSIBLE = {
+    "sweep": Sweep.over(6),
+    "sweep in a sector": Sweep.over(6, 2, sector=qs.Sector(6, 3), edges=RING),
+    "sweep in odd groups": Sweep.over(6, 2, sector=SECTOR),
+    "palindrome": Palindrome([Local(), Exchange(), Sweep.over(6)]),
+    "mixture": Mixture([Local(), Uniform()]),
+    "repeat": Repeat(Local(), 3),
+}
+EVERY = SYMMETRIC | REVERSIBLE
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+def test_the_proposal_is_symmetric(name):
+    matrix = qs.markov.proposal_matrix(SYMMETRIC[name], CUBIC)
+    np.testing.assert_allclose(matrix, matrix.T, atol=1e-12)
+    np.testing.assert_allclose(matrix.sum(1), 1, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_detailed_balance(name):
+    proposal = EVERY[name]
+    for seed in range(5):
+        ising = instance(6, seed, scale=1).replace(terms=CUBIC.terms, weights=CUBIC.weights)
+        transitions = np.asarray(qs.markov.transition_matrix(proposal, ising))
+        flow = np.asarray(ising.probabilities(proposal.space(6)))[:, None] * transitions
+        np.testing.assert_allclose(flow, flow.T, atol=1e-13)
+        np.testing.assert_allclose(transitions.sum(1), 1, atol=1e-12)
+        assert transitions.min() >= 0
+        assert np.trace(transitions) < len(transitions) - 1
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_steps_follow_the_matrix(name, key):
+    """Under `jit` and `vmap`, with a key for each chain, since some proposals share a choice among chains."""
+    proposal = EVERY[name]
+    space = proposal.space(6)
+    start = space.states()[space.size // 3][None]
+    run = jax.vmap(lambda key: qs.sample(key, proposal, CUBIC, n_steps=1, start=start).spins[0, 0])
+    ends = jax.jit(run)(jax.random.split(key, 8000))
+    assert space.contains(ends).all()
+    assert p_value(space.index(ends), qs.markov.transition_matrix(proposal, CUBIC)[space.size // 3]) > 1e-3
+
+
+@pytest.mark.parametrize(
+    "proposal",
+    [Trotter(), Sweep.over(6), Block(Trotter(), 3), Block(Trotter(sector=qs.Sector(6, 2)), 4)],
+    ids=["trotter", "sweep", "block", "block in a sector"],
+)
+def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
+    space = proposal.space(6)
+    chains = qs.sample(key, proposal, CUBIC, n_chains=6000, n_steps=60)
+    ends = space.index(chains.spins[:, -1])
+    assert p_value(ends, CUBIC.probabilities(space)) > 1e-3
+    assert p_value(ends, CUBIC.scaled(1.15).probabilities(space)) < 1e-6
+    np.testing.assert_allclose(chains.energies, CUBIC.energy(chains.spins), atol=1e-12)
+    np.testing.assert_array_equal(chains.moved[:, 1:], (np.diff(chains.spins, axis=1) != 0).any(2))
+
+
+@pytest.mark.parametrize("sector", [None, qs.Sector((4, 3), (1, 2))], ids=str)
+def test_a_block_is_symmetric(sector, key):
+    ising, proposal = instance(sector.n if sector else 4, scale=1), Block(Trotter(sector=sector), 4 if sector else 2)
+    space = proposal.space(ising.n)
+    starts = np.repeat(np.arange(space.size), 4000)
+    counts = np.zeros((space.size, space.size))
+    np.add.at(counts, (starts, space.index(qs.propose(key, proposal, ising, space.spins(starts)))), 1)
+    assert np.trace(counts) < 0.9 * counts.sum()
+    assert (np.abs(counts - counts.T) <= 4 * np.sqrt(counts + counts.T)).all()
+
+
+def test_a_block_of_all_spins_is_the_whole_circuit(key):
+    start = jnp.ones((8000, 4)).at[:, 1].set(-1)
+    ends = qs.spins.FullSpace(4).index(qs.propose(key, Block(Trotter(), 4), instance(4), start))
+    assert p_value(ends, qs.markov.proposal_matrix(Trotter(), instance(4))[4]) > 1e-3
+
+
+def test_a_sweep_of_several_blocks_keeps_phi(key):
+    """A ferromagnetic ring has a known bond energy."""
+    ring = np.roll(np.eye(41), 1, 0)
+    chains = qs.sample(key, Sweep.over(41), qs.Ising(np.zeros(41), -0.5 * (ring + ring.T)), n_chains=4000, n_steps=20)
+    energies = chains.energies[:, -1]
+    assert abs(energies.mean() + 41 * 0.5 * np.tanh(0.5)) < 4 * energies.std() / 4000**0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "proposal"),
+    [
+        ("Local()", Local()),
+        ("Uniform()", Uniform()),
+        ("Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)", Trotter(11, 0.425, 0.2, normalize=False)),
+        ("Trotter(time=11, gamma=0.575, dt=0.2, normalize=True)", Trotter(11, 0.575, 0.2)),
+    ],
+)
+def test_matrices_match_the_reference(name, proposal):
+    reference = REFERENCE["ising"]
+    ising, expected = qs.Ising(reference["fields"], reference["couplings"]), reference["proposals"][name]
+    np.testing.assert_allclose(qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11)
+    gap = qs.markov.spectral_gap(qs.markov.transition_matrix(proposal, ising))
+    assert gap == pytest.approx(expected["spectral_gap"], abs=1e-11)
+
+
+def test_the_gap_is_differentiable():
+    def gap(gamma):
+        return qs.markov.spectral_gap(qs.markov.transition_matrix(Trotter(gamma=gamma), instance(3)))
+
+    assert jax.grad(gap)(0.5) == pytest.approx((gap(0.5 + 1e-6) - gap(0.5 - 1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_periodic_and_split_chains_have_no_gap():
+    assert qs.markov.spectral_gap(np.roll(np.eye(3), 1, 0)) < 1e-12
+    assert qs.markov.spectral_gap(qs.markov.transition_matrix(Exchange(), CUBIC)) < 1e-12
+
+
+def test_a_flat_model_can_be_normalised():
+    assert np.isfinite(qs.markov.proposal_matrix(Trotter(), qs.Ising.zeros(3))).all()
+
+
+def test_nan_rejects(key):
+    assert qs.markov.accept(key, jnp.array([jnp.nan, -jnp.inf, 0, jnp.inf])).tolist() == [False, False, True, True]
+
+
+def test_new_values_do_not_recompile(key, compilations):
+    first, second = instance(4, 1), instance(4, 2)
+    qs.sample(key, Trotter(gamma=0.3), first, n_chains=2, n_steps=3)
+    assert compilations
+    compilations.clear()
+    qs.sample(key, Trotter(gamma=0.6), second, n_chains=2, n_steps=3)
+    assert not compilations
+
+
+def test_effective_sample_size_of_a_known_process():
+    noise = np.random.default_rng(0).normal(size=(64, 4000))
+    for step in range(1, 4000):
+        noise[:, step] += 0.8 * noise[:, step - 1]
+    assert qs.markov.effective_sample_size(noise) == pytest.approx(noise.size / 9, rel=0.1)
+    stuck = np.repeat(noise[:, :1], 100, axis=1)
+    assert qs.markov.effective_sample_size(stuck) == pytest.approx(64)
+
+
+NAN = jax.tree.map(lambda leaf: leaf * np.nan, ISING)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda k: qs.propose(k, Trotter(), instance(40), np.ones((1, 40))), TooLargeError, "Block"),
+        (lambda k: qs.markov.proposal_matrix(Local(), instance(20)), TooLargeError, "qs.sample"),
+        (lambda k: qs.sample(k, Local(), ISING, n_chains=10**6, n_steps=10**6), TooLargeError, "in pieces"),
+        (lambda k: qs.propose(k, Local(), ISING, np.ones(6)), InputError, r"shape \(batch, 6\)"),
+        (lambda k: qs.propose(k, Local(), ISING, np.ones((2, 5))), InputError, r"shape \(batch, 6\)"),
+        (lambda k: qs.propose(k, Local(), ISING, np.eye(6)), InputError, "Convert bits"),
+        (lambda k: qs.propose(k, Trotter(sector=SECTOR), ISING, np.ones((1, 6))), InputError, "outside"),
+        (lambda k: qs.propose(k, Trotter(), NAN, np.ones((1, 6))), NonFiniteError, "ising.fields"),
+        (lambda k: qs.propose(k, Local, ISING, np.ones((1, 6))), InputError, "must be a proposal"),
+        (lambda k: qs.sample(k, Local(), ISING, n_chains=0, n_steps=1), InputError, "n_chains"),
+        (lambda k: qs.sample(k, Uniform(sector=SECTOR), instance(5), n_chains=1, n_steps=1), InputError, "5 spins"),
+        (lambda k: Trotter(gamma=np.nan), NonFiniteError, "gamma"),
+        (lambda k: Trotter(gamma=1.5), InputError, "between 0 and 1"),
+        (lambda k: Trotter(time=0.1, dt=1), InputError, "no layer"),
+        (lambda k: Local(sector=SECTOR), InputError, "Exchange"),
+        (lambda k: Mixture([Local(), Exchange(sector=SECTOR)]), InputError, "one sector"),
+        (lambda k: qs.markov.spectral_gap([[0.9, 0.3], [0.1, 0.7]]), InputError, "transpose"),
+    ],
+)
+def test_bad_input_names_its_cause(call, error, words, key):
+    with pytest.raises(error, match=words):
+        call(key)
