@@ -84,7 +84,7 @@ def test_steps_follow_the_matrix(name, key):
 )
 def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
     space = proposal.space(6)
-    chains = qs.sample(key, proposal, CUBIC, n_chains=6000, n_steps=60)
+    chains = qs.sample(key, proposal, CUBIC, n_chains=4000, n_steps=250)
     ends = space.index(chains.spins[:, -1])
     assert p_value(ends, CUBIC.probabilities(space)) > 1e-3
     assert p_value(ends, CUBIC.scaled(1.15).probabilities(space)) < 1e-6
@@ -138,7 +138,7 @@ def test_the_gap_is_differentiable():
     def gap(gamma):
         return qs.markov.spectral_gap(qs.markov.transition_matrix(Trotter(gamma=gamma), instance(3)))
 
-    assert jax.grad(gap)(0.5) == pytest.approx((gap(0.5 + 1e-6) - gap(0.5 - 1e-6)) / 2e-6, rel=1e-5)
+    assert jax.grad(gap)(0.5) == pytest.approx(float(gap(0.5 + 1e-6) - gap(0.5 - 1e-6)) / 2e-6, rel=1e-5)
 
 
 def test_periodic_and_split_chains_have_no_gap():

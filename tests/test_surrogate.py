@@ -65,7 +65,7 @@ def test_the_fit_is_differentiable():
     def loss(power):
         return fit(STATES, values**3 * power, weights=jax.nn.softmax(power * values)).squared_norm()
 
-    assert jax.grad(loss)(0.7) == pytest.approx((loss(0.7 + 1e-5) - loss(0.7 - 1e-5)) / 2e-5, rel=1e-6)
+    assert jax.grad(loss)(0.7) == pytest.approx(float(loss(0.7 + 1e-5) - loss(0.7 - 1e-5)) / 2e-5, rel=1e-6)
 
 
 def test_tied_sparse_and_higher_terms_need_few_samples(key):

@@ -69,13 +69,13 @@ def mixer_factors(circuit: Circuit, dtype: Any, narrow: bool) -> tuple[Factor, .
     """The circuit's mixer, most significant factor first.
 
     Three qubits to a factor balance arithmetic against passes over memory. When the batch is `narrow` the
-    last factor is the contiguous axis, and takes four qubits to fill the vector registers; the factors next
+    last factor is the contiguous axis, and takes four or five qubits to fill the vector registers; the factors next
     to it act on short rows, so they are the wider ones.
     """
     angle = jnp.asarray(circuit.mixer_angle, dtype)
     if circuit.sector is not None:
         return tuple(_exchange_factor(group, angle) for _, group in circuit.sector.groups())
-    last = min(4, circuit.phases.n) if narrow else 0
+    last = min(4 if circuit.phases.n < 17 else 5, circuit.phases.n) if narrow else 0
     rest = circuit.phases.n - last
     count = max(1, rest // 3 if narrow and rest >= 12 else -(-rest // 3))
     widths = [len(part) for part in np.array_split(range(rest), count)][:: -1 if narrow else 1]

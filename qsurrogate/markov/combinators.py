@@ -13,7 +13,13 @@ from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.markov.metropolis import ChainState, step, step_matrix
 from qsurrogate.proposals import Proposal
+from qsurrogate.proposals.base import random_index
 from qsurrogate.spins import Sector
+
+
+def when(condition: jax.Array, update: Callable[[Any], Any], state: Any) -> Any:
+    """`update(state)` if `condition` holds. Unlike `lax.cond`, a loop of no or one turn copies no large array."""
+    return jax.lax.fori_loop(0, jnp.int32(condition), lambda _, state: update(state), state)
 
 
 def _common_sector(parts: Sequence[Proposal]) -> Sector | None:
@@ -22,6 +28,10 @@ def _common_sector(parts: Sequence[Proposal]) -> Sector | None:
     if len(sectors := {part.sector for part in parts}) > 1:
         raise InputError(f"Proposals that are combined must share one sector, but these have {sectors}.")
     return parts[0].sector
+
+
+def _advance(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState) -> ChainState:
+    return step(key, proposal, ising, state)[0]
 
 
 class _Steps(Proposal):
@@ -38,9 +48,15 @@ class _Steps(Proposal):
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
         return jnp.zeros(len(spins), ising.dtype)
 
-    def _step(self, part: int, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        state, _ = step(key, self.parts[part], ising, ChainState(spins, memory[part]))
-        return state.spins, (*memory[:part], state.memory, *memory[part + 1 :])
+    def _step(
+        self, chosen: jax.Array, key: jax.Array, ising: Ising, spins: jax.Array, memories: Any
+    ) -> tuple[jax.Array, Any]:
+        updated = []
+        for number, (part, memory) in enumerate(zip(self.parts, memories, strict=True)):
+            advance = functools.partial(_advance, key, part, ising)
+            spins, memory = when(chosen == number, advance, ChainState(spins, memory))
+            updated.append(memory)
+        return spins, tuple(updated)
 
 
 class Palindrome(_Steps):
@@ -50,9 +66,11 @@ class Palindrome(_Steps):
         return [*range(len(self.parts)), *range(len(self.parts) - 2, -1, -1)]
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        for place, part in enumerate(self._order()):
-            spins, memory = self._step(part, jax.random.fold_in(key, place), ising, spins, memory)
-        return spins, memory
+        def advance(state: tuple[jax.Array, Any], turn: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+            return self._step(*turn, ising, *state), None
+
+        order = jnp.array(self._order())
+        return jax.lax.scan(advance, (spins, memory), (order, jax.random.split(key, len(order))))[0]
 
     def matrix(self, ising: Ising) -> jax.Array:
         matrices = [step_matrix(part, ising) for part in self.parts]
@@ -64,9 +82,7 @@ class Mixture(_Steps):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         choice_key, step_key = jax.random.split(key)
-        branches = [functools.partial(self._step, part) for part in range(len(self.parts))]
-        choice = jax.random.randint(choice_key, (), 0, len(branches))
-        return jax.lax.switch(choice, branches, step_key, ising, spins, memory)
+        return self._step(random_index(choice_key, (), len(self.parts)), step_key, ising, spins, memory)
 
     def matrix(self, ising: Ising) -> jax.Array:
         return jnp.stack([step_matrix(part, ising) for part in self.parts]).mean(0)
@@ -90,7 +106,7 @@ class Repeat(Proposal):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def once(number: jax.Array, state: ChainState) -> ChainState:
-            return step(jax.random.fold_in(key, number), self.proposal, ising, state)[0]
+            return _advance(jax.random.fold_in(key, number), self.proposal, ising, state)
 
         return jax.lax.fori_loop(0, self.count, once, ChainState(spins, memory))
 

@@ -12,6 +12,7 @@ from qsurrogate.ising import Ising
 from qsurrogate.markov import Palindrome, Repeat, Restricted
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.proposals import Exchange, Jump, Local, Proposal, Swap, Sweep
+from qsurrogate.proposals.base import random_index
 
 
 class Untested(Proposal):
@@ -26,10 +27,11 @@ class Untested(Proposal):
         def once(number: jax.Array, spins: jax.Array) -> jax.Array:
             choice_key, move_key = jax.random.split(jax.random.fold_in(path_key, number))
             options = jnp.stack([part.move(move_key, ising, spins, None)[0] for part in self.parts])
-            return options[jax.random.randint(choice_key, len(spins), 0, len(options)), jnp.arange(len(spins))]
+            return options[random_index(choice_key, spins.shape[:1], len(options)), jnp.arange(len(spins))]
 
         count_key, path_key = jax.random.split(key)
-        return jax.lax.fori_loop(0, jax.random.choice(count_key, jnp.array([1, 1, 1, 2, 2, 3, 4])), once, spins), memory
+        count = jnp.maximum(random_index(count_key, (), 6) - 1, 1)
+        return jax.lax.fori_loop(0, count, once, spins), memory
 
 
 class Moves(Pytree):

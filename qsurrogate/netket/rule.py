@@ -12,6 +12,7 @@ from qsurrogate._checks import check_count, check_finite
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
+from qsurrogate.markov.combinators import when
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.moves import Moves
@@ -210,13 +211,12 @@ def _offer(key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]) 
     moves = [lambda part=part: part.move(plain_key, ising, spins, None)[0] for part in plain]
     small = jax.lax.cond(lots[-1] >= _JUMP_SHARE, *moves)
 
-    def walk(_: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def walk(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         (end, memory), _ = markov.step(run_key, run, ising, markov.ChainState(spins, carry[2]))
         on_surrogate = lots[:-1] >= share
         correction = jnp.where(on_surrogate, ising.energy(end) - ising.energy(spins), 0)
         return jnp.where(on_surrogate[:, None], end, small), correction, memory
 
-    # A loop of no or one turn: unlike a conditional, it updates a large memory in place.
     start = (small, jnp.zeros(len(spins), ising.dtype), jax.tree.map(lambda leaf: leaf[0], memory))
-    proposed, correction, memory = jax.lax.fori_loop(0, jnp.int32(share < 1), walk, start)
+    proposed, correction, memory = when(share < 1, walk, start)
     return proposed, correction, jax.tree.map(lambda leaf: leaf[None], memory)

@@ -77,6 +77,24 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
             n_accepted_proc=shard(jnp.zeros_like(state.n_accepted_proc)),
         )
 
+    def _sample_chain(
+        self, machine: Any, parameters: Any, state: Any, chain_length: int, return_log_probabilities: bool = False
+    ) -> tuple[Any, Any]:
+        # The discarded and the kept part of a batch differ in length. With room for either, they compile once.
+        room = max(chain_length, min(256, 2**23 // state.σ.size))
+        record, state = self._record(machine, parameters, state, chain_length, room)
+        samples, log_probabilities = _first(record, chain_length)
+        return (samples, log_probabilities) if return_log_probabilities else samples, state
+
+    @jax.jit(static_argnums=(1, 5))
+    def _record(self, machine: Any, parameters: Any, state: Any, length: int, room: int) -> tuple[Any, Any]:
+        def advance(number: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            state, latest = self._sample_next(machine, parameters, carry[1])
+            return jax.tree.map(lambda rows, row: rows.at[:, number].set(row), carry[0], latest), state
+
+        blank = [shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)]
+        return jax.lax.fori_loop(0, length, advance, (tuple(blank), state))
+
     def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
         encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
 
@@ -102,6 +120,11 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
 
         state = jax.lax.fori_loop(0, self.sweep_size * self.rule.passes(state.rule_state)[0], one_pass, state)
         return state, (state.σ, state.log_prob)
+
+
+@jax.jit(static_argnums=1)
+def _first(record: Any, length: int) -> Any:
+    return jax.tree.map(lambda rows: rows[:, :length], record)
 
 
 @jax.jit

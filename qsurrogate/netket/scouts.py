@@ -101,7 +101,7 @@ def survey(
     rounds, _, _, found = jax.lax.while_loop(
         lambda carry: (carry[0] < _MAX_ROUNDS) & (carry[1] > 0) & ~carry[3].broken,
         advance,
-        (0, jnp.int32(1), jnp.float32(jnp.inf), start),
+        (jnp.int32(0), jnp.int32(1), jnp.float32(jnp.inf), start),
     )
     return found, rounds > 1
 

@@ -10,7 +10,7 @@ from qsurrogate._checks import spin_array
 from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
-from qsurrogate.proposals.base import Proposal
+from qsurrogate.proposals.base import Proposal, random_index
 from qsurrogate.spins import Sector, Space
 
 
@@ -34,7 +34,7 @@ class Local(Proposal):
             raise InputError("A single flip leaves every sector. Use `qs.proposals.Exchange(sector=...)`.")
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        return flipped(spins, jax.random.randint(key, spins.shape[:1], 0, ising.n, jnp.int32)), memory
+        return flipped(spins, random_index(key, spins.shape[:1], ising.n)), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         space = self.space(ising.n)
@@ -63,15 +63,15 @@ class Exchange(Proposal):
         return space.labels if isinstance(space, Sector) else np.zeros(n, int)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        def pick(key: jax.Array, among: jax.Array) -> jax.Array:
+        def pick(lots: jax.Array, among: jax.Array) -> jax.Array:
             counts = among.astype(jnp.float32) @ jnp.triu(jnp.ones((ising.n, ising.n), jnp.float32))
-            rank = jax.random.randint(key, (len(spins), 1), 0, counts[:, -1:].astype(jnp.int32), jnp.int32)
-            return jnp.sum(counts <= rank, axis=1)
+            rank = lots % jnp.maximum(counts[:, -1], 1).astype(jnp.uint32)
+            return jnp.sum(counts <= rank.astype(jnp.float32)[:, None], axis=1, dtype=jnp.int32)
 
-        down_key, up_key = jax.random.split(key)
+        lots = jax.random.bits(key, (2, len(spins)), jnp.uint32)
         labels = jnp.asarray(self._labels(ising.n))
-        down = pick(down_key, spins < 0)
-        up = pick(up_key, (spins > 0) & (labels == labels.at[down].get(mode="clip")[:, None]))
+        down = pick(lots[0], spins < 0)
+        up = pick(lots[1], (spins > 0) & (labels == labels.at[down].get(mode="clip")[:, None]))
         possible = (down < ising.n) & (up < ising.n)
         return jnp.where(possible[:, None], flipped(spins, down, up), spins), memory
 
@@ -105,7 +105,7 @@ class Swap(Proposal):
         return runs.at[:, i].set(runs[:, j]).at[:, j].set(runs[:, i]).ravel()
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        pairs = jax.random.randint(key, spins.shape[:1], 0, (ising.n // self.copies) ** 2)
+        pairs = random_index(key, spins.shape[:1], (ising.n // self.copies) ** 2)
         return jax.vmap(self._swapped)(spins, pairs), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
@@ -131,7 +131,7 @@ class Jump(Proposal):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         masks = spin_array("masks", self.masks, ising.n)
-        return self._jumped(spins, jax.random.choice(key, masks, spins.shape[:1])), memory
+        return self._jumped(spins, masks[random_index(key, spins.shape[:1], len(masks))]), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         space = self.space(ising.n)

@@ -10,7 +10,7 @@ from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Proposal
+from qsurrogate.proposals.base import Proposal, random_index
 from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
 from qsurrogate.spins import Sector
 
@@ -61,7 +61,7 @@ class Sweep(Proposal):
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         fields, couplings = memory
         route_key, noise_key = jax.random.split(key)
-        start, backward = jnp.divmod(jax.random.randint(route_key, (), 0, 2 * len(self.schedule)), 2)
+        start, backward = jnp.divmod(random_index(route_key, (), 2 * len(self.schedule)), 2)
 
         def run_block(step: jax.Array, v: jax.Array) -> jax.Array:
             # A move is v -> v - 2uw, where w is eᵢ for a flip and eᵢ - eⱼ for an exchange, and u = w·v/w·w.
