@@ -56,10 +56,10 @@ class Case:
 
     def driver(self, sampler, n_samples, variables=None):
         state = nk.vqs.MCState(
-            sampler, self.model, n_samples=n_samples, variables=variables, chunk_size=1024, seed=0, sampler_seed=0
+            sampler, self.model, n_samples=n_samples, variables=variables, chunk_size=n_samples, seed=0, sampler_seed=0
         )
         optimiser = nk.optimizer.Sgd(0.01 if self.system == "Ising" else 0.005)
-        return nk.driver.VMC_SR(self.hamiltonian(), optimiser, diag_shift=0.01, variational_state=state)
+        return nk.driver.VMC_SR(self.hamiltonian(), optimiser, diag_shift=0.01, on_the_fly=False, variational_state=state)
 
     def snapshots(self):
         """The variables after each of the last few steps of training."""

@@ -1,6 +1,7 @@
 import json
 import pathlib
 
+import flax.linen as nn
 import jax
 import numpy as np
 from scipy import stats
@@ -32,3 +33,16 @@ def random_rbm(n, scale, seed=0, **options):
     init = jax.nn.initializers.normal(scale)
     model = qs.RBM(kernel_init=init, hidden_init=init, visible_init=init, **options)
     return model, model.init(jax.random.key(seed), np.ones(n))
+
+
+class Table(nn.Module):
+    """A model that looks log ψ up, so that any state of the same size shares its compiled code."""
+
+    @nn.compact
+    def __call__(self, spins):
+        space = qs.spins.FullSpace(spins.shape[-1])
+        return self.param("logs", nn.initializers.zeros, (space.size,))[space.index(spins)]
+
+    @staticmethod
+    def of(logs):
+        return {"params": {"logs": jax.numpy.asarray(logs, float)}}

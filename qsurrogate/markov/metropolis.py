@@ -23,7 +23,7 @@ def check_arguments(proposal: Proposal, ising: Ising) -> None:
         raise InputError(f"`ising` must be a `qs.Ising(fields, couplings)`, not a {type(ising).__name__}.")
     check_finite("ising", ising)
     check_finite("proposal", proposal)
-    proposal.space(ising.n)
+    proposal.check(ising.n)
 
 
 def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:

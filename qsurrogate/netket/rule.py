@@ -9,16 +9,15 @@ from netket.utils import struct
 
 from qsurrogate import markov
 from qsurrogate._checks import check_count, check_finite
-from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.combinators import when
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.moves import Moves
-from qsurrogate.netket.sharding import device_count, on_each_device, shard
+from qsurrogate.markov.sharding import device_count, on_each_device, shard
 from qsurrogate.netket.tuning import Tuning, passes_per_sample
-from qsurrogate.proposals import Proposal, Trotter
+from qsurrogate.proposals import Proposal
 from qsurrogate.surrogate import Structure, fit
 
 _PLAIN_SHARE = 1 / 16  # of the moves: they free a chain from a place where φ is far too small
@@ -92,8 +91,6 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
             markov.metropolis.check_arguments(proposal, Ising.zeros(n))
             if proposal.sector != encoding.sector:
                 raise InputError(f"For {hilbert} the proposal needs `sector={encoding.sector}`.")
-        if isinstance(proposal, Trotter):
-            check_simulable(proposal.space(n))
         if surrogate is not None and (not isinstance(surrogate, Ising) or surrogate.n != n):
             raise InputError(f"`surrogate` must be a `qs.Ising` model of {n} spins.")
         if structure is not None and (not isinstance(structure, Structure) or len(structure.fields) != n):

@@ -13,7 +13,7 @@ from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.rule import SurrogateRule
-from qsurrogate.netket.sharding import shard
+from qsurrogate.markov.sharding import shard
 from qsurrogate.proposals import Block, Proposal, Trotter
 from qsurrogate.spins import space_of
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from qsurrogate import markov, surrogate
 from qsurrogate.ising import Ising
 from qsurrogate.netket.moves import Moves
-from qsurrogate.netket.sharding import on_each_device, shard
+from qsurrogate.markov.sharding import on_each_device, shard
 from qsurrogate.netket.tuning import Tuning, next_length, run_memory
 from qsurrogate.proposals import Proposal
 

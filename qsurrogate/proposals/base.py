@@ -29,6 +29,10 @@ class Proposal(Pytree):
     def space(self, n: int) -> Space:
         return space_of(self.sector, n)
 
+    def check(self, n: int) -> None:
+        """Raises if the proposal cannot act on `n` spins."""
+        self.space(n)
+
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
         """Work shared by all moves on one model, handed to `move` as `memory`. `n_steps` is only a hint."""
         return None

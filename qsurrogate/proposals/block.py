@@ -9,11 +9,12 @@ import numpy as np
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
 from qsurrogate.circuits import Simulator
+from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.trotter import Trotter
-from qsurrogate.spins import Sector
+from qsurrogate.spins import FullSpace, Sector
 
 
 class Block(Proposal):
@@ -32,6 +33,10 @@ class Block(Proposal):
             raise InputError(f"`trotter` must be a `qs.proposals.Trotter`, but is {self.trotter!r}.")
         self._set(sector=self.sector or self.trotter.sector)
         check_count("size", self.size, minimum=2 * len(self.sector.sites) if self.sector else 1)
+
+    def check(self, n: int) -> None:
+        super().check(n)
+        check_simulable(self._inner_sector() or FullSpace(min(self.size, n)))
 
     def _inner_sector(self) -> Sector | None:
         if self.sector is None:

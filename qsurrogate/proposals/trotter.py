@@ -10,6 +10,7 @@ from qsurrogate._checks import check_finite, check_shape, concrete
 from qsurrogate._pytree import static
 from qsurrogate.circuits import Circuit, Simulator
 from qsurrogate.circuits.rows import RowTable
+from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
@@ -48,6 +49,9 @@ class Trotter(Proposal):
             raise TooLargeError(f"time/dt may be {MAX_LAYERS} at most, but is {self.time / self.dt:g}.")
         if (gamma := concrete(self.gamma)) is not None and not 0 <= gamma <= 1:
             raise InputError(f"`gamma` is a weight and must lie between 0 and 1, but is {gamma}.")
+
+    def check(self, n: int) -> None:
+        check_simulable(self.space(n))
 
     def circuit(self, ising: Ising) -> Circuit:
         """The description from which both the moves and the matrix come."""

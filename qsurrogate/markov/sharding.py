@@ -1,17 +1,16 @@
-"""Chains split over the mesh of devices that NetKet installs."""
+"""Chains split over axis "S" of the current mesh of devices. Importing NetKet installs such a mesh."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import netket as nk
 from jax.sharding import PartitionSpec
 
 _AXIS = "S"
 
 
 def device_count() -> int:
-    return jax.device_count() if nk.config.netket_sharding else 1
+    return jax.sharding.get_abstract_mesh().shape.get(_AXIS, 1)
 
 
 def shard(array: jax.Array) -> jax.Array:

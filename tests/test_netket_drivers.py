@@ -1,0 +1,92 @@
+"""The sampler inside NetKet's drivers, logs, files and convergence tools."""
+
+import copy
+
+import flax
+import jax
+import netket as nk
+import numpy as np
+import pytest
+from flax import nnx
+from helpers import REFERENCE
+
+import qsurrogate as qs
+
+HILBERT = nk.hilbert.Spin(0.5, 8, total_sz=0)
+HAMILTONIAN = nk.operator.Heisenberg(HILBERT, nk.graph.Chain(8))
+
+
+def new_state(seed=0, **options):
+    sampler = qs.netket.MetropolisQuantum(HILBERT, **options)
+    return nk.vqs.MCState(sampler, qs.RBM(alpha=2), n_samples=1024, seed=seed, sampler_seed=seed)
+
+
+@pytest.mark.parametrize("kind", ["VMC", "VMC_SR"])
+def test_training_converges_without_recompiling(kind, compilations):
+    state, optimiser, log = new_state(), nk.optimizer.Sgd(0.02), nk.logging.RuntimeLog()
+    if kind == "VMC":
+        driver = nk.driver.VMC(
+            HAMILTONIAN, optimiser, variational_state=state, preconditioner=nk.optimizer.SR(diag_shift=1e-3, holomorphic=True)
+        )
+    else:
+        driver = nk.driver.VMC_SR(HAMILTONIAN, optimiser, variational_state=state, diag_shift=1e-3)
+
+    def forget_the_first_two_steps(step, log_data, driver):
+        if step == 1:
+            compilations.clear()
+        return True
+
+    driver.run(100, out=log, callback=[qs.netket.log_diagnostics, forget_the_first_two_steps], show_progress=False)
+    assert not compilations
+    psi = state.to_array()
+    exact = REFERENCE["xxz_ring_8_sites_ground_energy_by_delta"]["1"]
+    assert (psi.conj() @ HAMILTONIAN.to_dense() @ psi).real == pytest.approx(exact, rel=1e-3)
+    figures = {name: history[-1] for name, history in log.data["surrogate"].items()}
+    assert 0 < figures["log_kappa_spread"] < 0.5
+    assert 0.5 < figures["first_acceptance"] <= 1
+    assert 0.5 < figures["second_acceptance"] <= 1
+    assert figures["moved"] == 1
+
+
+def test_a_loaded_state_gives_the_same_samples():
+    state = new_state()
+    state.parameters = jax.tree.map(lambda leaf: 20 * leaf, state.parameters)
+    for _ in range(3):
+        state.sample()
+    loaded = flax.serialization.from_bytes(new_state(seed=1), flax.serialization.to_bytes(state))
+    np.testing.assert_array_equal(loaded.samples, state.samples)
+    np.testing.assert_array_equal(loaded.sample(), state.sample())
+    assert loaded.sampler_state.σ.shape == (128, 8)
+
+
+def test_convergence_tools_accept_the_sampler():
+    state = new_state()
+    state.parameters = jax.tree.map(lambda leaf: 20 * leaf, state.parameters)
+    exact = nk.vqs.FullSumState(HILBERT, state.model, variables=state.variables).expect(HAMILTONIAN).mean.real
+    state.thermalise(HAMILTONIAN, verbose=False)
+    checked, _ = state.check_mc_convergence(HAMILTONIAN, max_chain_length=200)
+    precise = state.expect_to_precision(HAMILTONIAN, atol=0.05, verbose=False)
+    for estimate in (checked.get_stats(), precise.get_stats()):
+        assert abs(estimate.mean.real - exact) < 4 * estimate.error_of_mean
+
+
+class Jastrow(nnx.Module):
+    def __init__(self, rngs):
+        self.linear = nnx.Linear(6, 6, rngs=rngs)
+
+    def __call__(self, x):
+        assert len(x) <= 32, "chunk_size was ignored"
+        return 0.2 * (self.linear(x) * x).sum(-1)
+
+
+def test_options_take_effect_on_an_nnx_model():
+    options = {"n_chains": 64, "chunk_size": 32, "sweep_size": 3, "reset_chains": True, "dtype": np.float32}
+    sampler = qs.netket.MetropolisSurrogate(nk.hilbert.Spin(0.5, 6), **options)
+    state = nk.vqs.MCState(sampler, Jastrow(nnx.Rngs(0)), n_samples=640, n_discard_per_chain=0, sampler_seed=0)
+    other = copy.copy(state)
+    other.sampler_state = state.sampler_state.replace(σ=-state.sampler_state.σ)
+    assert state.samples.shape == (64, 10, 6)
+    assert state.samples.dtype == np.float32
+    assert state.sampler_state.n_steps == 3 * 640
+    np.testing.assert_array_equal(other.samples, state.samples)
+    assert qs.netket.diagnostics(state)["second_acceptance"] > 0.9
