@@ -52,7 +52,9 @@ def observables(state, hamiltonian, graph, samples):
 def effective_share(state, hamiltonian, graph, each):
     sampler, arguments = state.sampler, (state.model, state.variables)
     length = int(np.clip(BUDGET / (each * sampler.n_chains), 96, 1024))
-    _, chains = sampler.sample(*arguments, state=sampler.reset(*arguments, state.sampler_state), chain_length=20)
+    _, chains = sampler.sample(
+        *arguments, state=sampler.reset(*arguments, state.sampler_state), chain_length=20
+    )
     samples, _ = sampler.sample(*arguments, state=chains, chain_length=length)
     values = observables(state, hamiltonian, graph, samples)
     return min(float(qs.markov.effective_sample_size(value)) / value.size for value in values)
@@ -115,7 +117,10 @@ class DeepNet(nn.Module):
 def hostile():
     graph, key = nk.graph.Square(6), jax.random.key(0)
     spins, fermions = nk.hilbert.Spin(0.5, 36), nk.hilbert.SpinOrbitalFermions(36, n_fermions=13)
-    hop = sum(nk.operator.fermion.create(fermions, i) @ nk.operator.fermion.destroy(fermions, j) for i, j in graph.edges())
+    hop = sum(
+        nk.operator.fermion.create(fermions, i) @ nk.operator.fermion.destroy(fermions, j)
+        for i, j in graph.edges()
+    )
     field = nk.operator.IsingJax(spins, graph, h=1.0)
     rbm = nk.models.RBM(kernel_init=nn.initializers.normal(0.5))
 
@@ -126,7 +131,12 @@ def hostile():
         return nk.sampler.MetropolisLocal(spins, **options)
 
     for name, model, hamiltonian, theirs in [
-        ("Slater determinant", nk.models.Slater2nd(fermions), (hop + hop.conjugate()).to_jax_operator(), hopping),
+        (
+            "Slater determinant",
+            nk.models.Slater2nd(fermions),
+            (hop + hop.conjugate()).to_jax_operator(),
+            hopping,
+        ),
         ("random deep net", DeepNet(), field, flips),
         ("RBM with large random weights", rbm, field, flips),
     ]:

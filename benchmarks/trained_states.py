@@ -44,7 +44,9 @@ class Case:
         if self.system == "Heisenberg":
             return nk.operator.Heisenberg(self.hilbert, self.graph).to_jax_operator()
         both = nk.graph.Square(self.side, max_neighbor_order=2)
-        return nk.operator.Heisenberg(self.hilbert, both, J=[1, 0.5], sign_rule=[True, False]).to_jax_operator()
+        return nk.operator.Heisenberg(
+            self.hilbert, both, J=[1, 0.5], sign_rule=[True, False]
+        ).to_jax_operator()
 
     def netket_sampler(self, **options):
         if self.system == "Ising":
@@ -56,10 +58,18 @@ class Case:
 
     def driver(self, sampler, n_samples, variables=None):
         state = nk.vqs.MCState(
-            sampler, self.model, n_samples=n_samples, variables=variables, chunk_size=n_samples, seed=0, sampler_seed=0
+            sampler,
+            self.model,
+            n_samples=n_samples,
+            variables=variables,
+            chunk_size=n_samples,
+            seed=0,
+            sampler_seed=0,
         )
         optimiser = nk.optimizer.Sgd(0.01 if self.system == "Ising" else 0.005)
-        return nk.driver.VMC_SR(self.hamiltonian(), optimiser, diag_shift=0.01, on_the_fly=False, variational_state=state)
+        return nk.driver.VMC_SR(
+            self.hamiltonian(), optimiser, diag_shift=0.01, on_the_fly=False, variational_state=state
+        )
 
     def snapshots(self):
         """The variables after each of the last few steps of training."""

@@ -9,7 +9,9 @@ jax.config.update("jax_disable_most_optimizations", True)
 if len(sys.argv) > 1:
     address, rank = sys.argv[1], int(sys.argv[2])
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
-    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+    jax.distributed.initialize(
+        address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
 else:
     jax.config.update("jax_num_cpu_devices", 2)
 
@@ -23,7 +25,9 @@ def main():
 
     hilbert = nk.hilbert.Spin(0.5, 6, total_sz=0)
     model = qs.RBM(kernel_init=jax.nn.initializers.normal(0.3))
-    state = nk.vqs.MCState(qs.netket.MetropolisQuantum(hilbert, n_chains=2048), model, n_samples=2048, seed=0, sampler_seed=0)
+    state = nk.vqs.MCState(
+        qs.netket.MetropolisQuantum(hilbert, n_chains=2048), model, n_samples=2048, seed=0, sampler_seed=0
+    )
     state.sample()
     samples = state.sample(n_discard_per_chain=20)
     variables = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), state.variables)
@@ -31,7 +35,9 @@ def main():
         "devices": jax.device_count(),
         "shard": samples.addressable_shards[0].data.shape,
         "samples": process_allgather(samples, tiled=True)[:, 0].tolist(),
-        "parameters": {name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()},
+        "parameters": {
+            name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()
+        },
         "moved": qs.netket.diagnostics(state)["moved"],
     }
     print(json.dumps(result))

@@ -26,7 +26,10 @@ def test_training_converges_without_recompiling(kind, compilations):
     state, optimiser, log = new_state(), nk.optimizer.Sgd(0.02), nk.logging.RuntimeLog()
     if kind == "VMC":
         driver = nk.driver.VMC(
-            HAMILTONIAN, optimiser, variational_state=state, preconditioner=nk.optimizer.SR(diag_shift=1e-3, holomorphic=True)
+            HAMILTONIAN,
+            optimiser,
+            variational_state=state,
+            preconditioner=nk.optimizer.SR(diag_shift=1e-3, holomorphic=True),
         )
     else:
         driver = nk.driver.VMC_SR(HAMILTONIAN, optimiser, variational_state=state, diag_shift=1e-3)
@@ -36,7 +39,9 @@ def test_training_converges_without_recompiling(kind, compilations):
             compilations.clear()
         return True
 
-    driver.run(100, out=log, callback=[qs.netket.log_diagnostics, forget_the_first_two_steps], show_progress=False)
+    driver.run(
+        100, out=log, callback=[qs.netket.log_diagnostics, forget_the_first_two_steps], show_progress=False
+    )
     assert not compilations
     psi = state.to_array()
     exact = REFERENCE["xxz_ring_8_sites_ground_energy_by_delta"]["1"]
@@ -82,7 +87,9 @@ class Jastrow(nnx.Module):
 def test_options_take_effect_on_an_nnx_model():
     options = {"n_chains": 64, "chunk_size": 32, "sweep_size": 3, "reset_chains": True, "dtype": np.float32}
     sampler = qs.netket.MetropolisSurrogate(nk.hilbert.Spin(0.5, 6), **options)
-    state = nk.vqs.MCState(sampler, Jastrow(nnx.Rngs(0)), n_samples=640, n_discard_per_chain=0, sampler_seed=0)
+    state = nk.vqs.MCState(
+        sampler, Jastrow(nnx.Rngs(0)), n_samples=640, n_discard_per_chain=0, sampler_seed=0
+    )
     other = copy.copy(state)
     other.sampler_state = state.sampler_state.replace(σ=-state.sampler_state.σ)
     assert state.samples.shape == (64, 10, 6)

@@ -94,7 +94,10 @@ def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
 
 @pytest.mark.parametrize("sector", [None, qs.Sector((4, 3), (1, 2))], ids=str)
 def test_a_block_is_symmetric(sector, key):
-    ising, proposal = instance(sector.n if sector else 4, scale=1), Block(Trotter(sector=sector), 4 if sector else 2)
+    ising, proposal = (
+        instance(sector.n if sector else 4, scale=1),
+        Block(Trotter(sector=sector), 4 if sector else 2),
+    )
     space = proposal.space(ising.n)
     starts = np.repeat(np.arange(space.size), 4000)
     counts = np.zeros((space.size, space.size))
@@ -112,7 +115,9 @@ def test_a_block_of_all_spins_is_the_whole_circuit(key):
 def test_a_sweep_of_several_blocks_keeps_phi(key):
     """A ferromagnetic ring has a known bond energy."""
     ring = np.roll(np.eye(41), 1, 0)
-    chains = qs.sample(key, Sweep.over(41), qs.Ising(np.zeros(41), -0.5 * (ring + ring.T)), n_chains=4000, n_steps=20)
+    chains = qs.sample(
+        key, Sweep.over(41), qs.Ising(np.zeros(41), -0.5 * (ring + ring.T)), n_chains=4000, n_steps=20
+    )
     energies = chains.energies[:, -1]
     assert abs(energies.mean() + 41 * 0.5 * np.tanh(0.5)) < 4 * energies.std() / 4000**0.5
 
@@ -129,7 +134,9 @@ def test_a_sweep_of_several_blocks_keeps_phi(key):
 def test_matrices_match_the_reference(name, proposal):
     reference = REFERENCE["ising"]
     ising, expected = qs.Ising(reference["fields"], reference["couplings"]), reference["proposals"][name]
-    np.testing.assert_allclose(qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11)
+    np.testing.assert_allclose(
+        qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11
+    )
     gap = qs.markov.spectral_gap(qs.markov.transition_matrix(proposal, ising))
     assert gap == pytest.approx(expected["spectral_gap"], abs=1e-11)
 
@@ -151,7 +158,12 @@ def test_a_flat_model_can_be_normalised():
 
 
 def test_nan_rejects(key):
-    assert qs.markov.accept(key, jnp.array([jnp.nan, -jnp.inf, 0, jnp.inf])).tolist() == [False, False, True, True]
+    assert qs.markov.accept(key, jnp.array([jnp.nan, -jnp.inf, 0, jnp.inf])).tolist() == [
+        False,
+        False,
+        True,
+        True,
+    ]
 
 
 def test_new_values_do_not_recompile(key, compilations):
@@ -188,7 +200,11 @@ NAN = jax.tree.map(lambda leaf: leaf * np.nan, ISING)
         (lambda k: qs.propose(k, Trotter(), NAN, np.ones((1, 6))), NonFiniteError, "ising.fields"),
         (lambda k: qs.propose(k, Local, ISING, np.ones((1, 6))), InputError, "must be a proposal"),
         (lambda k: qs.sample(k, Local(), ISING, n_chains=0, n_steps=1), InputError, "n_chains"),
-        (lambda k: qs.sample(k, Uniform(sector=SECTOR), instance(5), n_chains=1, n_steps=1), InputError, "5 spins"),
+        (
+            lambda k: qs.sample(k, Uniform(sector=SECTOR), instance(5), n_chains=1, n_steps=1),
+            InputError,
+            "5 spins",
+        ),
         (lambda k: Trotter(gamma=np.nan), NonFiniteError, "gamma"),
         (lambda k: Trotter(gamma=1.5), InputError, "between 0 and 1"),
         (lambda k: Trotter(time=0.1, dt=1), InputError, "no layer"),

@@ -21,7 +21,9 @@ class RowTable(Pytree):
     batch: int = static()
 
     @classmethod
-    def empty(cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int) -> "RowTable | None":
+    def empty(
+        cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int
+    ) -> "RowTable | None":
         """A table for `n_steps` measurements of `n_chains`, or None if it cannot pay or would not fit."""
         size = simulator.size
         batch = min(size, max(2**15 // size, min(n_chains // 4, 2**19 // size), 1))
@@ -44,7 +46,11 @@ class RowTable(Pytree):
             urgency = jnp.where(slots < 0, self.promise.at[starts].set(jnp.inf), -jnp.inf)
             chosen = jax.lax.top_k(urgency, self.batch)[1]
             rows = jax.lax.dynamic_update_slice_in_dim(rows, self.simulator.probabilities(chosen), used, 0)
-            return slots.at[chosen].set(used + jnp.arange(self.batch, dtype=jnp.int32)), rows, used + self.batch
+            return (
+                slots.at[chosen].set(used + jnp.arange(self.batch, dtype=jnp.int32)),
+                rows,
+                used + self.batch,
+            )
 
         slots, rows, used = jax.lax.while_loop(
             lambda table: jnp.any(table[0][starts] < 0), fill, (self.slots, self.rows, self.used)

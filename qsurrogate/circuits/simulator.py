@@ -107,7 +107,9 @@ class Simulator(Pytree):
 
         def diagonal(lane: jax.Array) -> Pair:
             cos, sin = (rows if len(rows) == 1 else rows[lane] for rows in (self.cos, self.sin))
-            return cos.reshape(-1, shape[0], tail).swapaxes(0, 1), sin.reshape(-1, shape[0], tail).swapaxes(0, 1)
+            return cos.reshape(-1, shape[0], tail).swapaxes(0, 1), sin.reshape(-1, shape[0], tail).swapaxes(
+                0, 1
+            )
 
         diagonals = list(map(diagonal, lanes))
         states = jax.lax.fori_loop(
@@ -123,7 +125,7 @@ def _plan(starts: int, size: int) -> tuple[int, int, int]:
     but two independent lanes do run at the same time.
     """
     if jax.default_backend() == "cpu":
-        lanes = 2 if starts > 1 and 2**16 <= starts * size and size <= 2**18 else 1
+        lanes = 2 if starts > 1 and starts * size >= 2**16 and size <= 2**18 else 1
         most = max(1, 2**18 // size, min(2, 2**19 // size))
     else:
         lanes, most = 1, max(1, MAX_STATES // size)

@@ -44,7 +44,9 @@ def spectral_gap(transitions: jax.Array) -> jax.Array:
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not matrix.size:
         raise InputError(f"`transitions` must be a square matrix, but has shape {matrix.shape}.")
     check_finite("transitions", matrix)
-    if (values := concrete(matrix)) is not None and (values.min() < -1e-6 or np.abs(values.sum(1) - 1).max() > 1e-3):
+    if (values := concrete(matrix)) is not None and (
+        values.min() < -1e-6 or np.abs(values.sum(1) - 1).max() > 1e-3
+    ):
         raise InputError(
             "`transitions` must be row-stochastic: no negative entry, and every row sums to 1. "
             "If its columns do, pass the transpose."

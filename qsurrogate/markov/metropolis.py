@@ -18,7 +18,9 @@ class ChainState(NamedTuple):
 
 def check_arguments(proposal: Proposal, ising: Ising) -> None:
     if not isinstance(proposal, Proposal):
-        raise InputError(f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}.")
+        raise InputError(
+            f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}."
+        )
     if not isinstance(ising, Ising):
         raise InputError(f"`ising` must be a `qs.Ising(fields, couplings)`, not a {type(ising).__name__}.")
     check_finite("ising", ising)

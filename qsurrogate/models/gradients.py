@@ -68,11 +68,15 @@ def expectation_gradient(
     summands = weights[:, None] * elements * ratios
 
     def column(between: jax.Array, diagonal: jax.Array) -> jax.Array:
-        return (jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()).real
+        return (
+            jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()
+        ).real
 
     real, imag = jax.tree.map(
         column,
         log_density_derivatives(params, connected, x[:, None], beta),
         log_density_derivatives(params, x, x, beta),
     )
-    return {name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real}
+    return {
+        name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real
+    }

@@ -64,7 +64,9 @@ class Moves(Pytree):
     def jump(self, masks: jax.Array) -> Proposal:
         return self.inside(Jump(masks, sector=self.encoding.sector))
 
-    def run(self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None) -> Proposal:
+    def run(
+        self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None
+    ) -> Proposal:
         """A run on φ: `length` blocks of classical moves between two jumps, with `middle` halfway."""
         blocks = jnp.ceil(length / (2 if middle else 1)).astype(jnp.int32)
         if not self.encoding.exact:

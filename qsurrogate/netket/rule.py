@@ -12,10 +12,10 @@ from qsurrogate._checks import check_count, check_finite
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.combinators import when
+from qsurrogate.markov.sharding import device_count, on_each_device, shard
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.moves import Moves
-from qsurrogate.markov.sharding import device_count, on_each_device, shard
 from qsurrogate.netket.tuning import Tuning, passes_per_sample
 from qsurrogate.proposals import Proposal
 from qsurrogate.surrogate import Structure, fit
@@ -137,11 +137,15 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
 
         masks = scouts.jump_masks(state.scouts, state.tuning.length, self.moves.sweep.blocks_per_sweep)
         state = state.replace(masks=masks, offered=shard(jnp.zeros(len(spins), jnp.int32)))
-        return state.replace(memory=on_each_device(prepare, state.key, spins, (self._run(state), state.ising)))
+        return state.replace(
+            memory=on_each_device(prepare, state.key, spins, (self._run(state), state.ising))
+        )
 
     def init_state(self, sampler: Any, machine: Any, params: Any, key: jax.Array) -> SurrogateState:
         if sampler.hilbert != self.moves.encoding.hilbert:
-            raise InputError(f"The rule is for {self.moves.encoding.hilbert}, but the sampler for {sampler.hilbert}.")
+            raise InputError(
+                f"The rule is for {self.moves.encoding.hilbert}, but the sampler for {sampler.hilbert}."
+            )
         key, scout_key = jax.random.split(key)
         spins = shard(self.moves.encoding.random(scout_key, self.n_scouts))
         ising = self.surrogate or Ising.zeros(spins.shape[1], self.structure.terms if self.structure else ())
@@ -168,7 +172,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     def _refit(self, ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> Ising:
         if self.surrogate:
             return ising
-        return fit(spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=0.05, steps=8)
+        return fit(
+            spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=0.05, steps=8
+        )
 
     def reset(self, sampler: Any, machine: Any, params: Any, sampler_state: Any) -> SurrogateState:
         state, log_density = sampler_state.rule_state, self.log_density(sampler, machine, params)
@@ -188,11 +194,15 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         )
         return self._prepared(state, chains)
 
-    def offer(self, key: jax.Array, state: SurrogateState, spins: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
+    def offer(
+        self, key: jax.Array, state: SurrogateState, spins: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Any]:
         """Proposed spins, their log corrections, and the proposal's memory for the next offer."""
         share = 0.0 if self.sweeps == 0 else jnp.where(self.passes(state)[1], 1, _PLAIN_SHARE)
         plain = (self.moves.plain(), self.moves.jump(state.masks))
-        return on_each_device(_offer, key, (spins, state.memory), (self._run(state), plain, state.ising, share))
+        return on_each_device(
+            _offer, key, (spins, state.memory), (self._run(state), plain, state.ising, share)
+        )
 
     def transition(
         self, sampler: Any, machine: Any, params: Any, sampler_state: Any, key: jax.Array, σ: jax.Array
@@ -201,7 +211,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         return self.moves.encoding.to_states(spins, sampler.dtype), correction
 
 
-def _offer(key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]) -> tuple[jax.Array, jax.Array, Any]:
+def _offer(
+    key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]
+) -> tuple[jax.Array, jax.Array, Any]:
     (spins, memory), (run, plain, ising, share) = own, shared
     run_key, plain_key, choice_key = jax.random.split(key, 3)
     lots = jax.random.uniform(choice_key, (len(spins) + 1,), jnp.float32)

@@ -10,10 +10,10 @@ import netket as nk
 from qsurrogate import markov
 from qsurrogate._checks import check_count, check_finite
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
+from qsurrogate.markov.sharding import shard
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.rule import SurrogateRule
-from qsurrogate.markov.sharding import shard
 from qsurrogate.proposals import Block, Proposal, Trotter
 from qsurrogate.spins import space_of
 
@@ -53,7 +53,9 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
     @jax.jit(static_argnums=1)
     def _init_state(self, machine: Any, parameters: Any, key: jax.Array) -> Any:
         # Even chains that every reset replaces must start inside the space: the model is evaluated on them.
-        state = nk.sampler.MetropolisSampler._init_state(self.replace(reset_chains=False), machine, parameters, key)
+        state = nk.sampler.MetropolisSampler._init_state(
+            self.replace(reset_chains=False), machine, parameters, key
+        )
         return state.replace(log_prob=state.log_prob.astype(state.rule_state.scout_log_density.dtype))
 
     @jax.jit(static_argnums=1)
@@ -78,7 +80,12 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
         )
 
     def _sample_chain(
-        self, machine: Any, parameters: Any, state: Any, chain_length: int, return_log_probabilities: bool = False
+        self,
+        machine: Any,
+        parameters: Any,
+        state: Any,
+        chain_length: int,
+        return_log_probabilities: bool = False,
     ) -> tuple[Any, Any]:
         # The discarded and the kept part of a batch differ in length. With room for either, they compile once.
         room = max(chain_length, min(256, 2**23 // state.σ.size))
@@ -92,10 +99,14 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
             state, latest = self._sample_next(machine, parameters, carry[1])
             return jax.tree.map(lambda rows, row: rows.at[:, number].set(row), carry[0], latest), state
 
-        blank = [shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)]
+        blank = [
+            shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)
+        ]
         return jax.lax.fori_loop(0, length, advance, (tuple(blank), state))
 
-    def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+    def _sample_next(
+        self, machine: Any, parameters: Any, state: Any
+    ) -> tuple[Any, tuple[jax.Array, jax.Array]]:
         encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
 
         def one_pass(_: Any, state: Any) -> Any:

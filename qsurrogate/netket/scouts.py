@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from qsurrogate import markov, surrogate
 from qsurrogate.ising import Ising
-from qsurrogate.netket.moves import Moves
 from qsurrogate.markov.sharding import on_each_device, shard
+from qsurrogate.netket.moves import Moves
 from qsurrogate.netket.tuning import Tuning, next_length, run_memory
 from qsurrogate.proposals import Proposal
 
@@ -39,19 +39,25 @@ def is_broken(log_density: jax.Array) -> jax.Array:
     return ~jnp.all(log_density < jnp.inf)
 
 
-def replace_by_living(key: jax.Array, lost: jax.Array, own: tuple[jax.Array, ...], pool: tuple[jax.Array, ...]) -> Any:
+def replace_by_living(
+    key: jax.Array, lost: jax.Array, own: tuple[jax.Array, ...], pool: tuple[jax.Array, ...]
+) -> Any:
     """`own` spins and log ρ, with each `lost` row copied from a row of `pool` where ρ is not zero."""
     alive = pool[1] > -jnp.inf
     donors = jax.random.choice(key, len(alive), lost.shape, p=alive.astype(jnp.float32))
     lost &= alive.any()
-    return shard(jnp.where(lost[:, None], pool[0][donors], own[0])), shard(jnp.where(lost, pool[1][donors], own[1]))
+    return shard(jnp.where(lost[:, None], pool[0][donors], own[0])), shard(
+        jnp.where(lost, pool[1][donors], own[1])
+    )
 
 
 def jump_masks(spins: jax.Array, length: jax.Array, per_sweep: int) -> jax.Array:
     """Global flips, and products of two scouts. Short runs get few: they mean that long moves get rejected."""
     rows = jnp.arange(_MASKS)
     masks = jnp.where(rows[:, None] % 2, spins[rows % len(spins)] * spins[(rows + 1) % len(spins)], -1)
-    return jnp.where((rows < jnp.where(length > per_sweep / 2, _MASKS - 8, 4))[:, None], masks, 1).astype(jnp.int8)
+    return jnp.where((rows < jnp.where(length > per_sweep / 2, _MASKS - 8, 4))[:, None], masks, 1).astype(
+        jnp.int8
+    )
 
 
 def find_support(
@@ -74,7 +80,9 @@ def find_support(
     _, spins, values = jax.lax.while_loop(
         lambda carry: (carry[0] < SEARCHES) & jnp.isneginf(carry[2]).all(), look, (0, spins, shard(nothing))
     )
-    return *replace_by_living(copy_key, jnp.isneginf(values), (spins, values), (spins, values)), is_broken(values)
+    return *replace_by_living(copy_key, jnp.isneginf(values), (spins, values), (spins, values)), is_broken(
+        values
+    )
 
 
 def survey(
@@ -107,7 +115,12 @@ def survey(
 
 
 def _round(
-    key: jax.Array, log_density: LogDensity, moves: Moves, found: Survey, refit: Callable[..., Ising], settling: Any
+    key: jax.Array,
+    log_density: LogDensity,
+    moves: Moves,
+    found: Survey,
+    refit: Callable[..., Ising],
+    settling: Any,
 ) -> Survey:
     """One run and one second test for each scout. Both ends of every run then go into the fit."""
     run_key, test_key = jax.random.split(key)
@@ -120,7 +133,10 @@ def _round(
 
     proposed = on_each_device(walk, run_key, spins, (run, ising))
     new_values = log_density(proposed)
-    kappa, new_kappa = surrogate.log_kappa(ising, spins, values), surrogate.log_kappa(ising, proposed, new_values)
+    kappa, new_kappa = (
+        surrogate.log_kappa(ising, spins, values),
+        surrogate.log_kappa(ising, proposed, new_values),
+    )
     centre = jnp.median(kappa)
     error = jnp.mean(jnp.minimum(jnp.abs(jnp.nan_to_num(new_kappa - centre, nan=10)), 10))
     acceptance = jnp.mean(jnp.nan_to_num(jnp.exp(jnp.minimum(new_kappa - kappa, 0))))

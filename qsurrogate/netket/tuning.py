@@ -46,8 +46,12 @@ def run_memory(before: jax.Array, after: jax.Array) -> jax.Array:
     """
     before, after = before.astype(jnp.float32), after.astype(jnp.float32)
     cut = len(before) // 8
-    order_before, order_after = (jnp.mean((ends[cut:] @ before[:cut].T) ** 2, axis=1) for ends in (before, after))
+    order_before, order_after = (
+        jnp.mean((ends[cut:] @ before[:cut].T) ** 2, axis=1) for ends in (before, after)
+    )
     unrelated = order_after.mean()
-    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (before.shape[1] ** 2 - unrelated)
+    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (
+        before.shape[1] ** 2 - unrelated
+    )
     order = jnp.corrcoef(order_before, order_after)[0, 1]
     return jnp.maximum(jnp.nan_to_num(overlap), jnp.nan_to_num(order))

@@ -54,11 +54,18 @@ class Block(Proposal):
         if self.sector is None or inner is None:
             return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
         parts = []
-        for number, ((where, _), (_, part)) in enumerate(zip(self.sector.groups(), inner.groups(), strict=True)):
+        for number, ((where, _), (_, part)) in enumerate(
+            zip(self.sector.groups(), inner.groups(), strict=True)
+        ):
             signed = scores[:, where] * spins[:, where]
-            chosen = [jax.lax.top_k(-signed, part.down[0])[1], jax.lax.top_k(signed, part.n - part.down[0])[1]]
+            chosen = [
+                jax.lax.top_k(-signed, part.down[0])[1],
+                jax.lax.top_k(signed, part.n - part.down[0])[1],
+            ]
             sites = where.start + jnp.concatenate(chosen, axis=1)
-            parts.append(jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True))
+            parts.append(
+                jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True)
+            )
         return jnp.concatenate(parts, axis=1)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
@@ -68,7 +75,9 @@ class Block(Proposal):
         fields = (ising.fields + matmul(outside, ising.couplings))[chains, sites]
         couplings = ising.couplings[sites[:, :, None], sites[:, None, :]]
         trotter = self.trotter.replace(sector=self._inner_sector())
-        circuits = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)))(fields, couplings)
+        circuits = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)))(
+            fields, couplings
+        )
         circuit = circuits.replace(mixer_angle=circuits.mixer_angle[0])
         outcomes = Simulator.of(circuit).measure(circuit_key, circuit.space.index(spins[chains, sites]))
         return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory

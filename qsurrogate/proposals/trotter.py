@@ -59,7 +59,9 @@ class Trotter(Proposal):
         if self.normalize:
             norm = ising.squared_norm()
             angle = angle * math.sqrt(ising.n) / jnp.sqrt(jnp.where(norm > 0, norm, 1))
-        return Circuit(ising.scaled(angle), (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector)
+        return Circuit(
+            ising.scaled(angle), (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector
+        )
 
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Simulator | RowTable:
         simulator = Simulator.of(self.circuit(ising))

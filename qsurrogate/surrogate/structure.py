@@ -71,7 +71,9 @@ class Structure(Pytree):
             return jnp.where(labels < 0, 0, (sums / jnp.maximum(counts, 1))[labels])
 
         weights = average(ising.weights, self.weights) if self.terms else None
-        return Ising(average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights)
+        return Ising(
+            average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights
+        )
 
 
 def _checked_permutations(symmetries: Any, n: int) -> np.ndarray:
