@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qsurrogate import circuits, errors, markov, models, netket, proposals, spins, surrogate
+    from qsurrogate import chemistry, circuits, errors, markov, models, netket, plots, proposals, qiskit, spins, surrogate, vmc
     from qsurrogate.ising import Ising
     from qsurrogate.markov import propose, sample
     from qsurrogate.models import RBM
@@ -17,16 +17,20 @@ __all__ = [
     "RBM",
     "Ising",
     "Sector",
+    "chemistry",
     "circuits",
     "errors",
     "markov",
     "models",
     "netket",
+    "plots",
     "proposals",
     "propose",
+    "qiskit",
     "sample",
     "spins",
     "surrogate",
+    "vmc",
 ]
 
 _HOMES = {"RBM": "models", "Ising": "ising", "Sector": "spins", "propose": "markov", "sample": "markov"}

@@ -66,3 +66,14 @@ def checked_edges(edges: Iterable[Any], n: int) -> list[tuple[int, ...]]:
         if len(pair) != 2 or pair[0] == pair[1] or min(pair) < 0 or max(pair) >= n:
             raise InputError(f"An edge joins two different sites below {n}, unlike {pair}.")
     return pairs
+
+
+def check_range(name: str, value: Any, **bounds: float) -> None:
+    """A finite number, unless it is None or traced. Bounds are named `above`, `least`, `most` and `below`."""
+    if value is None or (number := concrete(value)) is None:
+        return
+    tests = {"above": np.greater, "least": np.greater_equal, "most": np.less_equal, "below": np.less}
+    real = number.shape == () and number.dtype.kind in "iuf" and np.isfinite(number)
+    if not (real and all(tests[kind](number, bound) for kind, bound in bounds.items())):
+        words = [f" {'at ' * (kind in ('least', 'most'))}{kind} {bound:g}" for kind, bound in bounds.items()]
+        raise InputError(f"`{name}` must be a finite number{' and'.join(words)}, but is {value}.")

@@ -162,6 +162,12 @@ class Sector(Space):
             parts.append(jax.random.permutation(jax.random.fold_in(key, number), rows, 1, independent=True))
         return jnp.concatenate(parts, axis=1)
 
+    def examples(self, count: int) -> np.ndarray:
+        """A fixed, scattered choice of configurations, for checks and searches on the host."""
+        rng = np.random.default_rng(0)
+        firsts = [np.where(np.arange(group.n) < group.down[0], -1, 1) for _, group in self.groups()]
+        return np.hstack([rng.permuted(np.tile(row, (count, 1)), axis=1) for row in firsts]).astype(np.int8)
+
     def contains(self, spins: jax.Array) -> jax.Array:
         right = [(spins[..., where] < 0).sum(-1) == group.down[0] for where, group in self.groups()]
         return jnp.stack(right).all(0)
@@ -183,3 +189,9 @@ def check_inside(name: str, spins: jax.Array, sector: Sector | None) -> None:
             f"Row {inside.argmin()} of `{name}` lies outside {sector}. "
             "Draw configurations with `sector.random(key, count)`."
         )
+
+
+def packed(spins: jax.Array) -> jax.Array:
+    """The bits of each configuration in 32-bit words: (batch, n) -> (batch, words)."""
+    bits = jnp.pad(spins < 0, ((0, 0), (0, -spins.shape[1] % 32))).reshape(len(spins), -1, 32)
+    return jnp.sum(bits.astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32), axis=2, dtype=jnp.uint32)

@@ -26,7 +26,7 @@ class RowTable(Pytree):
     ) -> "RowTable | None":
         """A table for `n_steps` measurements of `n_chains`, or None if it cannot pay or would not fit."""
         size = simulator.size
-        batch = min(size, max(2**15 // size, min(n_chains // 4, 2**19 // size), 1))
+        batch = min(size, max(2**16 // size, min(n_chains // 4, 2**19 // size), 1))
         capacity = min(size, (n_chains + batch) * n_steps, MAX_ENTRIES // size)
         if (n_steps == 1 and n_chains <= size) or capacity < min(size, 2 * n_chains):
             return None

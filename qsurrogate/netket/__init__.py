@@ -1,6 +1,7 @@
 """Samplers for NetKet. Importing this imports NetKet, which turns on JAX's 64-bit mode."""
 
 from qsurrogate.netket.diagnostics import diagnostics, log_diagnostics
+from qsurrogate.netket.operators import operator
 from qsurrogate.netket.rule import SurrogateRule
 from qsurrogate.netket.sampler import MetropolisQuantum, MetropolisSurrogate, SurrogateSampler
 
@@ -11,4 +12,5 @@ __all__ = [
     "SurrogateSampler",
     "diagnostics",
     "log_diagnostics",
+    "operator",
 ]

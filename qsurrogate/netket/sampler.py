@@ -14,10 +14,8 @@ from qsurrogate.markov.sharding import shard
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.rule import SurrogateRule
-from qsurrogate.proposals import Block, Proposal, Trotter
-from qsurrogate.spins import space_of
-
-WHOLE_CIRCUIT_STATES = 2**12
+from qsurrogate.proposals import Proposal, Trotter
+from qsurrogate.proposals.block import sized
 
 
 class SurrogateSampler(nk.sampler.MetropolisSampler):
@@ -190,13 +188,5 @@ def MetropolisQuantum(
             states, and else 8.
         options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
     """
-    sector, proposal = Encoding.of(hilbert).sector, proposal or Trotter()
-    if isinstance(proposal, Trotter):
-        proposal = proposal.replace(sector=proposal.sector or sector)
-        if block_size is None and space_of(sector, hilbert.size).size > WHOLE_CIRCUIT_STATES:
-            block_size = max(8, 2 * len(sector.sites) if sector else 0)
-        if block_size is not None and check_count("block_size", block_size) < hilbert.size:
-            proposal = Block(proposal, block_size)
-    elif block_size is not None:
-        raise InputError("`block_size` applies to a `qs.proposals.Trotter` only. Leave it out.")
+    proposal = sized(proposal or Trotter(), hilbert.size, Encoding.of(hilbert).sector, block_size)
     return _build(hilbert, proposal, options)

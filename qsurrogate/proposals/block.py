@@ -14,7 +14,9 @@ from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.trotter import Trotter
-from qsurrogate.spins import FullSpace, Sector
+from qsurrogate.spins import FullSpace, Sector, space_of
+
+WHOLE_CIRCUIT_STATES = 2**12
 
 
 class Block(Proposal):
@@ -81,3 +83,17 @@ class Block(Proposal):
         circuit = circuits.replace(mixer_angle=circuits.mixer_angle[0])
         outcomes = Simulator.of(circuit).measure(circuit_key, circuit.space.index(spins[chains, sites]))
         return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory
+
+
+def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | None = None) -> Proposal:
+    """Gives a simulated circuit the sector, and a `Block` if it is asked for or the space is large."""
+    if not isinstance(proposal, Trotter):
+        if block_size is not None:
+            raise InputError("`block_size` applies to a simulated circuit only. Leave it out.")
+        return proposal
+    proposal = proposal.replace(sector=proposal.sector or sector)
+    if block_size is None and space_of(sector, n).size > WHOLE_CIRCUIT_STATES:
+        block_size = max(8, 2 * len(sector.sites) if sector else 0)
+    if block_size is None or check_count("block_size", block_size) >= n:
+        return proposal
+    return Block(proposal, block_size)

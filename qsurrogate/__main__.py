@@ -1,0 +1,5 @@
+import sys
+
+from qsurrogate.cli.main import main
+
+sys.exit(main())

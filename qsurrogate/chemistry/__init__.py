@@ -1,0 +1,10 @@
+"""Molecular Hamiltonians. OpenFermion and PySCF are imported when they are first needed."""
+
+from qsurrogate.chemistry.fcidump import read_fcidump
+from qsurrogate.chemistry.fermions import operator
+from qsurrogate.chemistry.integrals import Integrals
+from qsurrogate.chemistry.molecules import h2o, lih, molecule
+from qsurrogate.chemistry.scans import ScanPoint, scan
+from qsurrogate.chemistry.xyz import read_xyz
+
+__all__ = ["Integrals", "h2o", "lih", "molecule", "operator", "read_fcidump", "read_xyz", "ScanPoint", "scan"]

@@ -1,0 +1,39 @@
+"""Runs a command, and turns what goes wrong into one line and an exit status."""
+
+import importlib
+import os
+import pathlib
+import sys
+from collections.abc import Sequence
+
+from qsurrogate.cli.options import parser
+from qsurrogate.errors import InputError
+
+NOT_CONVERGED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def _configure_jax() -> None:
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qsurrogate")
+        try:
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return  # Without a cache a repeated command is only slower.
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        _configure_jax()
+        return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
+    except InputError as error:
+        print(f"qsurrogate: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt as interrupt:
+        print(f"qsurrogate: interrupted. {interrupt}".strip(), file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,89 @@
+"""The grammar of the command line. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def _number(kind: Callable[[str], Any], least: float = -1e9, most: float = 1e9) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            noun = "an integer" if kind is int else "a number"
+            raise argparse.ArgumentTypeError(f"expected {noun} from {least:.10g} to {most:.10g}, but got {text!r}")
+        return value
+
+    return convert
+
+
+def _add_output(command: argparse.ArgumentParser, plot: str) -> None:
+    command.add_argument("--seed", type=_number(int, 0, 2**32 - 1), default=0, help="default: 0")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.add_argument("--plot", metavar="FILE", help=f"draw {plot} (.png, .pdf or .svg)")
+    command.add_argument("--overwrite", action="store_true", help="let --plot replace a file")
+
+
+def _add_training(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("training")
+    group.add_argument(
+        "--proposal",
+        choices=["quantum", "classical"],
+        default="quantum",
+        help="a simulated Trotter circuit between classical sweeps (default), or the sweeps alone",
+    )
+    group.add_argument("--samples", type=_number(int, 8), help="in each step; default: 1024, or 4096 for a large molecule")
+    group.add_argument(
+        "--alpha", type=_number(float, 0, 64), help="hidden units for each spin; default: 2, or 1 past 4096 states"
+    )
+    group.add_argument("--max-steps", type=_number(int, 1), default=3000, help="default: 3000")
+
+
+def _add_run(commands: Any) -> None:
+    run = commands.add_parser(
+        "run",
+        help="train an RBM toward a ground state",
+        description="Trains an RBM toward a ground state. Exits with 1 if it did not converge, and 2 on bad input.",
+    )
+    run.add_argument("system", help="xxz, tfim, lih, h2o, an XYZ file (*.xyz) or an FCIDUMP file")
+    _add_output(run, "the convergence")
+    run.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
+    group = run.add_argument_group("rings of spins")
+    group.add_argument("--sites", type=_number(int, 2), help="default: 8")
+    group.add_argument("--delta", type=_number(float), help="Δ of xxz; default: 1")
+    group.add_argument("--field", type=_number(float), help="transverse field of tfim; default: 1")
+    group = run.add_argument_group("molecules")
+    group.add_argument("--bond", type=_number(float), help="in ångström; default: 1.6 for lih, 0.958 for h2o")
+    group.add_argument("--angle", type=_number(float), help="of h2o, in degrees; default: 104.5")
+    group.add_argument("--spin", type=_number(int), help="for a file: electrons with spin up minus those with spin down")
+    group.add_argument("--charge", type=_number(int), help="for an XYZ file; default: 0")
+    group.add_argument("--basis", help="for an XYZ file; default: sto-3g")
+    group.add_argument("--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0")
+    group.add_argument("--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all")
+    _add_training(run)
+
+
+def _add_scan(commands: Any) -> None:
+    scan = commands.add_parser("scan", help="an energy curve over the bond of lih or the angle of h2o")
+    scan.add_argument("system", choices=["lih", "h2o"])
+    scan.add_argument("--start", type=_number(float), help="default: 1.0 Å or 80°")
+    scan.add_argument("--stop", type=_number(float), help="default: 3.2 Å or 180°")
+    scan.add_argument("--points", type=_number(int, 1, 1000), default=11, help="default: 11")
+    _add_output(scan, "the curve")
+    _add_training(scan)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="qsurrogate", description="Quantum-enabled variational Monte Carlo with Ising surrogates.")
+    commands = top.add_subparsers(dest="command", required=True)
+    _add_run(commands)
+    _add_scan(commands)
+    return top

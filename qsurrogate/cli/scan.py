@@ -1,0 +1,46 @@
+"""`qsurrogate scan`."""
+
+import argparse
+import functools
+import sys
+
+import jax
+import numpy as np
+
+from qsurrogate import chemistry
+from qsurrogate.cli import output, systems
+
+_RANGES = {"lih": ("bond", "Å", 1.0, 3.2), "h2o": ("angle", "degrees", 80.0, 180.0)}
+
+
+def main(options: argparse.Namespace) -> bool:
+    output.check_plot(options)
+    name, unit, start, stop = _RANGES[options.system]
+    ends = start if options.start is None else options.start, stop if options.stop is None else options.stop
+    integrals = getattr(chemistry, options.system)
+    for end in ends:  # A bad end is refused before any training.
+        integrals(end)
+    setup = functools.partial(systems.setup, options, molecular=True)
+    key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
+    if not options.json:
+        print(f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}")
+    with output.bar(options, total=len(values), unit="geometry") as shown:
+        for point in chemistry.scan(key, integrals, values, setup, max_steps=options.max_steps):
+            points.append(point)
+            shown.update()
+            if not options.json:
+                energy, steps = point.result.energy, len(point.result.history["energy"])
+                shown.write(
+                    f"{point.value:8.3f}{energy.mean:17.8f}{energy.error:9.1e}{point.exact:15.8f}"
+                    f"{point.hartree_fock:15.8f}{steps:7}"
+                )
+    if options.json:
+        rows = [
+            {name: point.value, "hartree_fock": point.hartree_fock} | output.figures(point.result, point.variational, point.exact)
+            for point in points
+        ]
+        output.print_json({"system": options.system, "seed": options.seed, "points": rows})
+    output.save_plot(options, "scan", points, f"{name}, {unit}", options.system)
+    if failed := [f"{point.value:g}" for point in points if not point.result.converged]:
+        print(f"qsurrogate: not converged at {name} {', '.join(failed)}. Raise --max-steps.", file=sys.stderr)
+    return not failed

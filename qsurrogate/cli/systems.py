@@ -1,0 +1,61 @@
+"""From the words of a command to a Hamiltonian and a way to train on it."""
+
+import argparse
+import pathlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from qsurrogate import chemistry, vmc
+from qsurrogate.errors import InputError
+from qsurrogate.models import RBM
+from qsurrogate.proposals import Trotter
+
+
+class System(NamedTuple):
+    title: str
+    hamiltonian: vmc.Operator
+    molecular: bool
+
+
+def _from_xyz(path: str, **settings: Any) -> chemistry.Integrals:
+    return chemistry.molecule(chemistry.read_xyz(path), **settings)
+
+
+_KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "xxz": (vmc.xxz, {"sites": 8, "delta": 1}),
+    "tfim": (vmc.transverse_ising, {"sites": 8, "field": 1}),
+    "lih": (chemistry.lih, {"bond": 1.6}),
+    "h2o": (chemistry.h2o, {"angle": 104.5, "bond": 0.958}),
+    "an XYZ file": (_from_xyz, {"basis": "sto-3g", "charge": 0, "spin": None, "frozen": 0, "active": None}),
+    "an FCIDUMP file": (chemistry.read_fcidump, {"spin": None}),
+}
+
+
+def system(options: argparse.Namespace) -> System:
+    kind, paths = options.system.lower(), []
+    if kind not in _KINDS:
+        if not pathlib.Path(options.system).exists():
+            raise InputError(f"{options.system!r} is neither a file nor one of xxz, tfim, lih and h2o.")
+        kind, paths = "an XYZ file" if kind.endswith(".xyz") else "an FCIDUMP file", [options.system]
+    build, defaults = _KINDS[kind]
+    names = {name for _, settings in _KINDS.values() for name in settings}
+    given = {name: value for name, value in vars(options).items() if name in names and value is not None}
+    if stray := given.keys() - defaults.keys():
+        raise InputError(f"--{min(stray)} does not apply to {kind}, which takes --{', --'.join(defaults)}.")
+    settings = defaults | given
+    built = build(*paths, **settings)
+    title = ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
+    molecular = isinstance(built, chemistry.Integrals)
+    return System(title, built.hamiltonian() if molecular else built, molecular)
+
+
+def setup(options: argparse.Namespace, hamiltonian: vmc.Operator, molecular: bool) -> vmc.Setup:
+    large = hamiltonian.space.size > 4096
+    positive = options.system.lower() == "tfim" and not hamiltonian.guess.any()
+    alpha = (1 if large else 2) if options.alpha is None else options.alpha
+    return vmc.Setup.of(
+        hamiltonian,
+        RBM(alpha, param_dtype=float if positive else complex),
+        Trotter() if options.proposal == "quantum" else None,
+        n_samples=options.samples or (4096 if large and molecular else 1024),
+    )

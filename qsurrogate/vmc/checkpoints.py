@@ -1,0 +1,106 @@
+"""Checkpoints of a run, written atomically by Orbax. The format is in docs/training.md."""
+
+import functools
+import os
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+
+from qsurrogate.errors import InputError
+from qsurrogate.vmc.setup import Setup
+
+FORMAT = 1
+
+
+def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None) -> dict[str, Any]:
+    """What must be the same for a checkpoint to belong to this run."""
+
+    def summary(tree: Any) -> list[float]:
+        leaves = [np.asarray(leaf, complex).ravel() for leaf in jax.tree.leaves(tree)]
+        return [float(np.cos(np.arange(len(leaf))) @ (leaf.real + 0.7 * leaf.imag)) for leaf in leaves]
+
+    hamiltonian = setup.hamiltonian
+    return {
+        "seed": str(np.asarray(jax.random.key_data(key)).tolist()),
+        "space": str(hamiltonian.space),
+        "Hamiltonian": summary(hamiltonian.signature()),
+        "start": summary((variables, setup.variables)),
+        "samples": f"{setup.n_chains} × {setup.chain_length}",
+        "proposal": summary(setup.proposal),
+        "optimiser": summary(setup.optimizer),
+        "target": summary((setup.target, setup.structure)),
+        "tolerance": str(tolerance),
+    }
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, str):
+        return bool(ours == theirs)
+    return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+class Checkpoints:
+    """A folder that holds the two latest checkpoints of one run."""
+
+    def __init__(self, folder: str | os.PathLike[str], run: dict[str, Any]) -> None:
+        self.folder, self.run = pathlib.Path(folder).absolute(), run
+        nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"Checkpoints cannot be kept in {folder}, because {nearest} is a file.")
+        if any(not item.name.startswith(("step_", ".")) for item in self.folder.glob("*")):
+            raise InputError(f"{folder} holds files that are no checkpoints. Choose an empty or new folder.")
+
+    @functools.cached_property
+    def manager(self) -> Any:
+        """Creates the folder."""
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
+        try:
+            return ocp.CheckpointManager(self.folder, options=options)
+        except OSError as error:
+            raise InputError(f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}.") from error
+
+    def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
+        if step != self.manager.latest_step():
+            record = {"format": FORMAT, "run": self.run, "progress": progress}
+            items = {"state": ocp.args.PyTreeSave(_named(state)), "record": ocp.args.JsonSave(record)}
+            self.manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+    def load(self, template: Callable[[], Any]) -> tuple[Any, dict[str, Any]] | None:
+        """The latest state, in the structure of `template()`, and its progress. None if there is no checkpoint."""
+        if not self.folder.exists() or (step := self.manager.latest_step()) is None:
+            return None
+        record = self._read(step, record=ocp.args.JsonRestore())
+        if record.get("format") != FORMAT:
+            raise InputError(f"{self.folder} has format {record.get('format')}, which needs a newer qsurrogate.")
+        like = template()
+        wanted = _named(like)
+        plain = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in wanted}
+        differing = [name for name in self.run if not _same(self.run[name], record["run"].get(name))]
+        if not differing:
+            saved = self.manager.item_metadata(step)["state"].tree
+            shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)]
+            differing = [] if shapes[0] == shapes[1] else ["model, optimiser or precision"]
+        if differing:
+            raise InputError(
+                f"{self.folder} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
+                "to resume it, or choose a new folder."
+            )
+        arrays = self._read(step, state=ocp.args.PyTreeRestore(restore_args=plain))
+        return jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted]), record["progress"]
+
+    def _read(self, step: int, **item: Any) -> Any:
+        try:
+            return self.manager.restore(step, args=ocp.args.Composite(**item))[next(iter(item))]
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise InputError(
+                f"{self.folder / f'step_{step}'} is damaged. Move it away to resume from the checkpoint before it."
+            ) from error

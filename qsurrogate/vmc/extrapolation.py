@@ -1,0 +1,53 @@
+"""Zero-variance extrapolation: near an eigenstate, the energy is linear in its variance."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from qsurrogate._checks import check_finite, check_shape
+
+_BINS = 8
+
+
+class Extrapolation(NamedTuple):
+    """It is no upper bound on the ground energy, and never replaces the variational one."""
+
+    energy: float | None  # None when the data cannot support a value
+    error: float | None  # the scatter about the line, and how far the line moves with the range of the fit
+    reason: str | None  # why there is no value
+
+
+def extrapolate(energies: Any, variances: Any) -> Extrapolation:
+    """The energy at zero variance, from the steps of a run within 30 times its final variance.
+
+    Example:
+        >>> variances = 0.9 ** np.arange(60)
+        >>> round(extrapolate(-2 + 0.3 * variances, variances).energy, 6)
+        -2.0
+    """
+    energies, variances = np.asarray(energies, float).ravel(), np.asarray(variances, float)
+    check_shape("variances", variances, energies.shape)
+    check_finite("run", {"energies": energies, "variances": variances})
+    if len(energies) < 2 * _BINS:
+        return _withheld(f"it needs {2 * _BINS} steps")
+    early = np.flatnonzero(variances <= 30 * np.median(variances[-5:]))
+    if len(early) < 2 or len(energies) - early[0] < 2 * _BINS:
+        return _withheld("too few steps are close to the final state")
+    # Steps are averaged in order of time. Sorting them by variance would fit the noise that the two share.
+    count = len(energies) - early[0]
+    edges = np.maximum(np.geomspace(1, count, _BINS + 1).astype(int), 2 * np.arange(_BINS + 1))[1:-1]
+    x, y = (np.array([part.mean() for part in np.split(row[early[0] :], edges)]) for row in (variances, energies))
+    if not x[0] > 3 * x[-1] or np.ptp(x[_BINS // 2 :]) == 0:
+        return _withheld("the variance fell less than threefold")
+    whole, late = stats.linregress(x, y), stats.linregress(x[_BINS // 2 :], y[_BINS // 2 :])
+    error = float(np.hypot(whole.intercept_stderr, whole.intercept - late.intercept))
+    if not whole.rvalue > 0.95 or whole.intercept > y[-1] + error:
+        return _withheld("the energy is not linear in the variance")
+    if error > abs(y[-1] - whole.intercept):
+        return _withheld("its uncertainty is larger than the correction")
+    return Extrapolation(float(whole.intercept), error, None)
+
+
+def _withheld(reason: str) -> Extrapolation:
+    return Extrapolation(None, None, reason)

@@ -1,0 +1,189 @@
+"""Hamiltonians and observables on spins."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import check_count, check_finite, check_shape
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.errors import InputError
+from qsurrogate.ising import matmul
+from qsurrogate.proposals import Jump, Proposal, Sweep
+from qsurrogate.spins import Sector, Space, packed, space_of
+
+Word = tuple[tuple[int, str], ...]
+
+
+class Operator(Pytree):
+    """A Hermitian operator, given by the configurations that it connects.
+
+    Attributes:
+        n: the number of spins.
+        sector: the configurations that it acts among; None for all of them.
+        levels: the values that a model receives for spin +1 and for spin −1.
+        guess: g of a product state log ψ = g·v from which an RBM starts.
+    """
+
+    n: int = static()
+    sector: Sector | None = static(default=None, kw_only=True)
+    levels: tuple[int, int] = static(default=(1, -1), kw_only=True)
+    guess: Any = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def space(self) -> Space:
+        return space_of(self.sector, self.n)
+
+    @property
+    def width(self) -> int:
+        """The most configurations that one is connected to."""
+        return jax.eval_shape(self.connections, jax.ShapeDtypeStruct((1, self.n), jnp.int8))[1].shape[1]
+
+    def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each v's partners v' and ⟨v|H|v'⟩: (batch, n) -> (batch, width, n) and (batch, width)."""
+        raise NotImplementedError
+
+    def allowed(self, spins: jax.Array) -> jax.Array:
+        """Whether each configuration of `space` meets any further constraint."""
+        return jnp.ones(len(spins), bool)
+
+    def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The connections of `spins`, without those that leave the allowed configurations."""
+        inside = self.allowed(others.reshape(-1, self.n)).reshape(elements.shape) & self.space.contains(others)
+        return jnp.where(inside[..., None], others, spins[:, None]), elements * inside
+
+    def signature(self) -> jax.Array:
+        """A few matrix elements, by which a checkpoint recognises the operator."""
+        return jax.jit(lambda self: self.connections(self.random(jax.random.key(0), 4))[1])(self)
+
+    def random(self, key: jax.Array, count: int) -> jax.Array:
+        return self.space.random(key, count)
+
+    def inside(self, proposal: Proposal) -> Proposal:
+        """`proposal`, kept to the allowed configurations."""
+        return proposal
+
+    def probe(self) -> Proposal:
+        """A symmetric move, with no memory, toward the configurations that the operator connects."""
+        raise NotImplementedError
+
+    def moves(self, sweeps: int = 1) -> Proposal:
+        """Classical moves that reach every allowed configuration and no other."""
+        return Sweep.over(self.n, sweeps, sector=self.sector)
+
+
+class Projected(Operator):
+    """`operator` without the connections that leave the configurations of `home`."""
+
+    operator: Operator
+    home: Operator
+
+    def allowed(self, spins: jax.Array) -> jax.Array:
+        return self.home.allowed(spins)
+
+    def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return self.kept(spins, *self.operator.connections(spins))
+
+
+class PauliSum(Operator):
+    """A real combination of Pauli strings, grouped by the spins that they flip. Build it with `PauliSum.of`."""
+
+    flips: jax.Array  # (groups, most flips): sites, where n marks an empty place; group 0 is the diagonal
+    groups: jax.Array  # (terms,)
+    signs: jax.Array  # (terms, words): the sites with Z or Y, as bits
+    coefficients: jax.Array  # (terms,)
+
+    @classmethod
+    def of(
+        cls, terms: Mapping[Any, Any] | Iterable[tuple[Any, Any]], n: int, *, sector: Sector | None = None, guess: Any = None
+    ) -> "PauliSum":
+        """The sum of `terms`, each a Pauli string and its coefficient, on `n` spins.
+
+        A string is written "X0 Z3", or ((0, "X"), (3, "Z")) as in OpenFermion. The empty one is the identity.
+
+        Example:
+            >>> PauliSum.of({"X0 X1": 1, "Y0 Y1": 1, "": 0.5}, 2, sector=Sector(2, 1)).width
+            2
+        """
+        space_of(sector, check_count("n", n))
+        if guess is not None:
+            check_shape("guess", guess := jnp.asarray(guess), (n,))
+            check_finite("guess", guess)
+        merged: dict[Word, complex] = collections.defaultdict(complex, {(): 0})
+        for string, coefficient in terms.items() if isinstance(terms, Mapping) else terms:
+            merged[_word(string, n)] += complex(coefficient)
+        values = np.array(list(merged.values()))
+        check_finite("terms", values)
+        if np.abs(values.imag).max() > 1e-8 * np.abs(values).max():
+            worst = list(merged)[np.abs(values.imag).argmax()]
+            raise InputError(f"The operator is not Hermitian: {worst} has the coefficient {merged[worst]}.")
+        flipped = [tuple(site for site, letter in word if letter != "Z") for word in merged]
+        numbers = {sites: number for number, sites in enumerate(dict.fromkeys(flipped))}
+        most = max(1, *map(len, numbers))
+        signs = np.ones((len(merged), n), np.int8)
+        for row, word in zip(signs, merged, strict=True):
+            row[[site for site, letter in word if letter != "X"]] = -1
+        phases = np.array([(1, -1j, -1, 1j)[sum(letter == "Y" for _, letter in word) % 4] for word in merged])
+        operator = cls(
+            n,
+            jnp.asarray([sites + (n,) * (most - len(sites)) for sites in numbers], jnp.int32),
+            jnp.asarray([numbers[sites] for sites in flipped], jnp.int32),
+            jax.jit(packed)(signs),
+            jnp.asarray(values.real * phases),
+            sector=sector,
+            guess=guess,
+        )
+        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * np.abs(values[1:]).max(initial=0):
+            raise InputError(f"The operator does not conserve {sector}. Leave the sector out.")
+        return operator
+
+    def _masks(self) -> jax.Array:
+        return (self.flips[:, :, None] == jnp.arange(self.n)).any(1)
+
+    def signature(self) -> jax.Array:
+        return self.coefficients
+
+    def probe(self) -> Proposal:
+        return Jump(jnp.where(self._masks(), -1, 1), sector=self.sector)
+
+    def _unprojected(self, spins: jax.Array) -> jax.Array:
+        counts = jax.lax.population_count(self.signs[:, :, None] & packed(spins).T)
+        odd = sum(jnp.unstack(counts, axis=1)) & 1
+        values = jnp.where(odd, -self.coefficients[:, None], self.coefficients[:, None])
+        return jax.ops.segment_sum(values, self.groups, len(self.flips))
+
+    def _inside(self, spins: jax.Array) -> jax.Array:
+        inside = jnp.ones((len(self.flips), len(spins)), bool)
+        for where, _ in self.sector.groups() if self.sector else ():
+            inside &= matmul(self._masks()[:, where].astype(jnp.float32), spins.T[where].astype(jnp.float32)) == 0
+        return inside
+
+    def elements(self, spins: jax.Array) -> jax.Array:
+        """⟨v|H|v with a group's spins flipped⟩, of shape (groups, batch)."""
+        return jnp.where(self._inside(spins), self._unprojected(spins), 0)
+
+    def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        flipped = self._masks() & self._inside(spins).T[:, :, None]
+        return jnp.where(flipped, -spins[:, None], spins[:, None]), self.elements(spins).T
+
+
+@jax.jit
+def _largest_outside(operator: PauliSum, spins: jax.Array) -> jax.Array:
+    return jnp.abs(jnp.where(operator._inside(spins), 0, operator._unprojected(spins))).max()
+
+
+def _word(string: Any, n: int) -> Word:
+    pairs = string
+    if isinstance(string, str):
+        if not re.fullmatch(r"(\s*[XYZ]\d+)*\s*", string):
+            raise InputError(f'A Pauli string is written like "X0 Y1 Z5", unlike {string!r}.')
+        pairs = [(site, letter) for letter, site in re.findall(r"([XYZ])(\d+)", string)]
+    word = tuple(sorted((int(site), letter) for site, letter in pairs))
+    if len(dict(word)) < len(word) or not all(0 <= site < n and letter in ("X", "Y", "Z") for site, letter in word):
+        raise InputError(f"A Pauli string puts X, Y or Z on distinct sites below {n}, unlike {string!r}.")
+    return word

@@ -1,0 +1,93 @@
+"""From a batch to a change of the parameters."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from qsurrogate._checks import check_range
+from qsurrogate._pytree import Pytree, static
+from qsurrogate.vmc.batches import Batch
+from qsurrogate.vmc.tangents import tangent_type
+from qsurrogate.vmc.wavefunction import Wavefunction
+
+_LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
+
+
+class NaturalState(NamedTuple):
+    steps: jax.Array
+    rate: jax.Array
+    last: jax.Array  # the previous change of the parameters
+
+
+class NaturalGradient(Pytree):
+    """Stochastic reconfiguration: δ = −rate · (S + shift)⁻¹ ⟨O* (E_loc − E)⟩, plus momentum.
+
+    A configuration whose amplitude would change by a large factor counts for more in S. That keeps the step
+    where log ψ is nearly linear, and leaves the gradient, and so the minimum, as it is.
+
+    Args:
+        rate: the step in imaginary time; NetKet's learning rate is half of it. By default it grows while
+            successive steps agree and shrinks when they oppose, so the unit of energy does not matter.
+        shift: by default 0.3 · rate² · Var[E_loc], between 1e-6 and 1e-2.
+        momentum: the share of the last step that is repeated.
+        max_distance: the cap on the Fubini-Study length of a step. It is reached over the first ten steps.
+    """
+
+    rate: Any = None
+    shift: Any = None
+    momentum: Any = 0.5
+    max_distance: Any = 0.1
+
+    def __post_init__(self) -> None:
+        for name in ("rate", "shift", "max_distance"):
+            check_range(name, getattr(self, name), above=0)
+        check_range("momentum", self.momentum, least=0, below=1)
+
+    def init(self, psi: Wavefunction) -> NaturalState:
+        vector = tangent_type(psi).ravel(psi)[0]
+        return NaturalState(jnp.int32(0), jnp.zeros((), vector.real.dtype), jnp.zeros_like(vector))
+
+    def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, NaturalState]:
+        weights, deviations = batch.deviations()
+        spread = jnp.sqrt(jnp.sum(weights * jnp.abs(deviations) ** 2))
+        cap = scale * self.max_distance * jnp.minimum((state.steps + 1) / 10, 1)
+        rate = jnp.where(state.rate > 0, state.rate, jnp.where(spread > 0, cap / spread, 0))
+        rate = rate if self.rate is None else self.rate
+        shift = jnp.clip(0.3 * (rate * spread) ** 2, 1e-6, 1e-2) if self.shift is None else self.shift
+
+        stiffness = jnp.hypot(1, rate * jnp.abs(deviations) / _LINEAR)
+        tangent = tangent_type(psi)(psi, batch.distinct, weights * stiffness / jnp.sum(weights * stiffness))
+        direction = -tangent.solve(tangent.roots * deviations / stiffness, shift)
+        new, old = tangent.push(direction), tangent.push(state.last)
+        change = scale * rate * direction + self.momentum * state.last
+        moved = scale * rate * new + self.momentum * old
+        distance = jnp.sqrt(jnp.vdot(moved, moved).real + shift * jnp.vdot(change, change).real)
+        change = (change * jnp.where(distance > cap, cap / distance, 1)).astype(state.last.dtype)
+
+        agreement = jnp.nan_to_num(jnp.vdot(new, old).real / (jnp.linalg.norm(new) * jnp.linalg.norm(old)))
+        growth = jnp.exp(0.1 * (agreement + 0.1))
+        rate = rate * jnp.where(distance > cap, jnp.minimum(growth, 1), growth)
+        state = NaturalState(state.steps + 1, rate.astype(state.rate.dtype), change)
+        return tangent.unravel(tangent.vector + change), state
+
+
+class FromOptax(Pytree):
+    """An Optax optimiser on the plain gradient of the energy."""
+
+    optimizer: optax.GradientTransformation = static()
+
+    def init(self, psi: Wavefunction) -> Any:
+        return self.optimizer.init(psi.params)
+
+    def update(self, state: Any, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, Any]:
+        updates, state = self.optimizer.update(energy_gradient(psi, batch), state, psi.params)
+        return optax.apply_updates(psi.params, optax.tree.scale(scale, updates)), state
+
+
+def energy_gradient(psi: Wavefunction, batch: Batch) -> Any:
+    """∂E/∂Re + i ∂E/∂Im of each parameter, by the covariance estimator."""
+    weights, deviations = batch.deviations()
+    tangent = tangent_type(psi)(psi, batch.distinct, weights)
+    return tangent.unravel(2 * tangent.pull(tangent.roots * deviations))

@@ -1,0 +1,105 @@
+"""The pure functions of training: `init` and `step`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from qsurrogate._checks import check_finite
+from qsurrogate.ising import Ising
+from qsurrogate.markov.sharding import shard
+from qsurrogate.vmc.batches import Batch, Sampler, draw
+from qsurrogate.vmc.estimates import estimate
+from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.targets import LOWEST_POWER
+from qsurrogate.vmc.wavefunction import initial_variables
+
+_SETTLING_BATCHES = 20
+
+
+class State(NamedTuple):
+    """A run between two steps."""
+
+    variables: Any
+    optimizer: Any
+    sampler: Sampler
+    fallback: tuple[Any, Any, Sampler]  # the three above, where the energy was last found to be sound
+    ceiling: jax.Array  # an energy above this means that the last step went wrong
+    caution: jax.Array  # scales the step: halved by an undo, and then regained
+
+
+class Info(NamedTuple):
+    """What a step measured before it changed the parameters."""
+
+    energy: jax.Array
+    error: jax.Array
+    variance: jax.Array
+    effective_samples: jax.Array
+    distinct: jax.Array  # configurations in the batch
+    power: jax.Array  # of |ψ|, that φ was fitted to
+    undone: jax.Array  # whether the batch was not finite or showed a collapse, so that the run went back a step
+
+
+def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
+    """A run that starts from `variables`, by default random ones, with φ fitted to them."""
+    check_finite("variables", variables)
+    state = unsettled(key, setup, variables)
+    sampler = state.sampler
+    for number in range(_SETTLING_BATCHES):
+        sampler = draw(jax.random.fold_in(key, number + 2), setup, state.variables, sampler, True)[1]
+    return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
+
+
+@jax.jit
+def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
+    """A state whose φ is still uniform."""
+    hamiltonian = setup.hamiltonian
+    model_key, chain_key = jax.random.split(key)
+    if variables is None:
+        variables = setup.variables or initial_variables(model_key, setup.model, hamiltonian)
+    ising = Ising.zeros(hamiltonian.n, setup.structure.terms if setup.structure else (), jnp.float32)
+    crowded = hamiltonian.space.size <= 16 * setup.n_samples
+    power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
+    sampler = Sampler(ising, shard(hamiltonian.random(chain_key, setup.n_chains)), jnp.asarray(power, jnp.float32), jnp.float32(0))
+    start = (variables, setup.optimizer.init(setup.wavefunction(variables)), sampler)
+    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1))
+
+
+def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[State, Info]:
+    """One batch and one update of the parameters, times `scale`. It can be called under `jit` and `scan`.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM())
+        >>> state = qs.vmc.init(jax.random.key(0), setup)
+        >>> for key in jax.random.split(jax.random.key(1), 100):
+        ...     state, info = qs.vmc.step(key, setup, state)
+        >>> round(float(info.energy), 2)
+        -8.0
+    """
+    return _update(setup, state, *draw(key, setup, state.variables, state.sampler, True), scale)
+
+
+@jax.jit
+def _update(setup: Setup, state: State, batch: Batch, sampler: Sampler, scale: Any) -> tuple[State, Info]:
+    places, psi = batch.distinct.places, setup.wavefunction(state.variables)
+    energy = estimate(batch.local_energies[places], batch.log_kappa[places])
+    params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, scale * state.caution)
+
+    here = (state.variables, state.optimizer, state.sampler)
+    ahead = (psi.with_params(params).variables, optimizer, sampler)
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((ahead, energy))]).all()
+    # One sample with most of the weight means that ψ has grown where φ does not go.
+    heaviest = jax.nn.softmax(batch.log_kappa[places], axis=None).max()
+    collapsed = (energy.mean > state.ceiling) | ((heaviest > 0.5) & jnp.isfinite(state.ceiling))
+    sound = finite & ~collapsed
+    # A step of Fubini-Study length d changes the energy by about 2d standard deviations at most.
+    ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
+    new = State(
+        *optax.tree.where(sound, ahead, state.fallback),
+        optax.tree.where(sound, here, state.fallback),
+        jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
+        jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
+    )
+    return new, Info(*energy, batch.distinct.count, state.sampler.power, ~sound)

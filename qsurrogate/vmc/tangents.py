@@ -1,0 +1,172 @@
+"""The derivatives O(v) = ∂ log ψ(v) on a weighted batch, and the linear system of the natural gradient."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import solve_triangular
+
+from qsurrogate.errors import TooLargeError
+from qsurrogate.ising import matmul
+from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
+from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.wavefunction import Wavefunction
+
+MAX_SYSTEM = 2**14
+MAX_JACOBIAN = 2**29
+_CHUNK = 512
+
+
+class Tangent:
+    """Ō = √w (O − ⟨O⟩) for any model, with the parameters as one real vector.
+
+    Products with Ō† keep their real part, which is the metric of real parameters.
+    """
+
+    def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
+        self.psi, self.distinct = psi, distinct
+        self.vector, self.unravel = self.ravel(psi)
+        self.weights = weights.astype(self.vector.real.dtype)
+        self.roots = jnp.sqrt(self.weights)
+        self.is_complex = jnp.iscomplexobj(jax.eval_shape(psi, distinct.spins))
+
+    @staticmethod
+    def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
+        leaves, tree = jax.tree.flatten(psi.params)
+        vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
+        return vector, lambda vector: tree.unflatten(
+            jax.lax.complex(*parts) if len(parts) == 2 else parts[0] for parts in unravel(vector)
+        )
+
+    def _log_psi(self, vector: jax.Array, spins: jax.Array) -> jax.Array:
+        return self.psi.with_params(self.unravel(vector))(spins)
+
+    def _rows(self, spins: jax.Array) -> jax.Array:
+        def parts(vector: jax.Array, row: jax.Array) -> jax.Array:
+            return self._real(self._log_psi(vector, row[None]))
+
+        rows = jax.vmap(jax.jacrev(parts), (None, 0))(self.vector, spins)
+        return jax.lax.complex(rows[:, 0], rows[:, 1]) if self.is_complex else rows[:, 0]
+
+    def _real(self, values: jax.Array) -> jax.Array:
+        return jnp.concatenate([values.real, values.imag]) if self.is_complex else values.real
+
+    def _push(self, change: jax.Array) -> jax.Array:
+        return jax.jvp(lambda vector: self._log_psi(vector, self.distinct.spins), (self.vector,), (change,))[1]
+
+    def _pull(self, values: jax.Array) -> jax.Array:
+        logs, transposed = jax.vjp(lambda vector: self._log_psi(vector, self.distinct.spins), self.vector)
+        return transposed((values.conj() if self.is_complex else values.real).astype(logs.dtype))[0]
+
+    def _mean_row(self) -> jax.Array:
+        real = self._pull(self.weights)
+        return real + 1j * self._pull(1j * self.weights) if self.is_complex else real
+
+    def push(self, change: jax.Array) -> jax.Array:
+        """Ō · change. Its length is the Fubini-Study distance that the state moves."""
+        values = self._push(change)
+        return self.roots * (values - jnp.sum(self.weights * values))
+
+    def pull(self, values: jax.Array) -> jax.Array:
+        """Ō† · values."""
+        return self._pull(self.roots * values - self.weights * jnp.sum(self.roots * values))
+
+    def solve(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+        """(Ō†Ō + shift)⁻¹ Ō† values, in the space of parameters or of samples, whichever is smaller."""
+        parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
+        if min(parameters, equations) > MAX_SYSTEM:
+            raise TooLargeError(
+                f"The natural gradient would solve {min(parameters, equations)} equations, and the limit is "
+                f"{MAX_SYSTEM}. Use fewer samples or parameters, or an Optax optimiser."
+            )
+        if parameters < equations:
+            return _solve(self._metric(), self.pull(values), shift)
+        return self._solve_on_samples(values, shift)
+
+    def _metric(self) -> jax.Array:
+        chunk, mean = min(_CHUNK, len(self.roots)), self._mean_row()
+        spins = jnp.pad(self.distinct.spins, ((0, chunk), (0, 0)), mode="edge")
+        roots = jnp.pad(self.roots, (0, chunk))
+
+        def add(number: jax.Array, metric: jax.Array) -> jax.Array:
+            some, scales = (jax.lax.dynamic_slice_in_dim(whole, number * chunk, chunk) for whole in (spins, roots))
+            return metric + _gram(self._real(scales[:, None] * (self._rows(some) - mean)).conj().T)
+
+        zero = jnp.zeros(2 * self.vector.shape, self.vector.dtype)
+        return jax.lax.fori_loop(0, -(-self.distinct.count // chunk), add, zero)
+
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+        if len(self.vector) * len(self.roots) > MAX_JACOBIAN:
+            raise TooLargeError(
+                f"{len(self.roots)} samples × {len(self.vector)} parameters is more than the 2^29 derivatives "
+                "that the natural gradient holds. Use fewer of either, or an Optax optimiser."
+            )
+        rows = self.distinct.map(self._rows, _CHUNK)
+        rows = self._real(self.roots[:, None] * (rows - matmul(self.weights, rows)))
+        return matmul(_solve(_gram(rows), self._real(values), shift), rows)
+
+
+class RBMTangent(Tangent):
+    """The RBM is holomorphic, so its parameters stay complex, and O = β(v ⊗ t, −v, t) with t = tanh θ."""
+
+    def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
+        super().__init__(psi, distinct, weights)
+        self.beta = psi.model.beta
+        self.v, self.t = self._factors(distinct.spins)
+
+    @staticmethod
+    def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
+        return ravel_pytree(psi.params)
+
+    def _factors(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        v = visible_units(self.psi.inputs(spins)).astype(self.weights.dtype)
+        return v, jnp.tanh(hidden_angles(self.psi.params, v, self.beta))
+
+    def _rows(self, spins: jax.Array) -> jax.Array:
+        v, t = self._factors(spins)
+        return self.beta * jnp.hstack([(v[:, :, None] * t[:, None]).reshape(len(v), -1), -v, t])
+
+    def _real(self, values: jax.Array) -> jax.Array:
+        return values if self.is_complex else values.real
+
+    def _push(self, change: jax.Array) -> jax.Array:
+        params = self.unravel(change)
+        return jnp.sum(self.t * hidden_angles(params, self.v, self.beta), 1) - self.beta * affine(self.v, params["a"])
+
+    def _pull(self, values: jax.Array) -> jax.Array:
+        values = self.beta * self._real(values).astype(self.vector.dtype)
+        hidden = values[:, None] * self.t.conj()
+        return ravel_pytree({"W": affine(self.v.T, hidden), "a": -affine(self.v.T, values), "b": hidden.sum(0)})[0]
+
+    def _mean_row(self) -> jax.Array:
+        return self._pull(self.weights).conj()
+
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+        # O O† = β² (G + (G + 1) ∘ t t†) with G = v vᵀ, so the Jacobian is never formed.
+        overlaps = _gram(self.v.astype(jnp.float32)).astype(self.v.dtype)
+        kernel = self.beta**2 * (overlaps + (overlaps + 1) * _gram(self.t))
+        means = self._push(self._pull(self.weights))
+        centred = kernel - means[:, None] - means.conj() + jnp.sum(self.weights * means.real)
+        return self.pull(_solve(self.roots[:, None] * self.roots * centred, self._real(values), shift))
+
+
+def tangent_type(psi: Wavefunction) -> type[Tangent]:
+    return RBMTangent if type(psi.model) is RBM else Tangent
+
+
+def _gram(rows: jax.Array) -> jax.Array:
+    """rows · rows†. On a CPU real products are far quicker than complex ones, and two are enough."""
+    if not jnp.iscomplexobj(rows):
+        return matmul(rows, rows.T)
+    # The symmetric part of (x + y)(x − y)ᵀ would hold xxᵀ − yyᵀ; that of (x + y)xᵀ + (y − x)yᵀ is what we need.
+    mixed = matmul(jnp.hstack([rows.real + rows.imag, rows.imag - rows.real]), jnp.hstack([rows.real, rows.imag]).T)
+    return jax.lax.complex(mixed + mixed.T, mixed - mixed.T) / 2
+
+
+def _solve(matrix: jax.Array, right: jax.Array, shift: jax.Array) -> jax.Array:
+    floor = 10 * jnp.finfo(matrix.dtype).eps * jnp.trace(matrix).real
+    shifted = matrix + (shift + floor).astype(floor.dtype) * jnp.eye(len(matrix), dtype=floor.dtype)
+    lower = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+    half = solve_triangular(lower, right.astype(matrix.dtype), lower=True)
+    return solve_triangular(lower, half, lower=True, trans="C")

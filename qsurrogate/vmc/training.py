@@ -1,0 +1,132 @@
+"""The training loop."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from qsurrogate._checks import check_count, check_range
+from qsurrogate.errors import NonFiniteError
+from qsurrogate.vmc.checkpoints import Checkpoints, fingerprint
+from qsurrogate.vmc.estimates import Estimate
+from qsurrogate.vmc.expectations import expect
+from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
+from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.steps import Info, State, init, step, unsettled
+from qsurrogate.vmc.stopping import Verdict, verdict
+
+_CHECK_EVERY = 10
+_MOST_UNDONE = 20  # in a row
+
+
+class Result(NamedTuple):
+    state: State
+    energy: Estimate  # of the final state, from fresh samples
+    converged: bool
+    history: dict[str, np.ndarray]  # each field of `Info`, for each step
+    extrapolation: Extrapolation
+
+    @property
+    def variables(self) -> Any:
+        return self.state.variables
+
+
+@dataclasses.dataclass
+class _Progress:
+    infos: list[list[Any]] = dataclasses.field(default_factory=list)
+    plateau: int | None = None  # the step at which the energy stopped falling
+    end: int | None = None  # until here the steps then shrink to nothing, which takes out their noise
+
+    def history(self) -> dict[str, np.ndarray]:
+        return dict(zip(Info._fields, map(np.array, zip(*self.infos, strict=True)), strict=True))
+
+    def scale(self, number: int) -> float:
+        return 1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
+
+    def judge(self, tolerance: float | None) -> None:
+        done = len(self.infos)
+        if self.end is None and done and done % _CHECK_EVERY == 0:
+            if (found := verdict(self.history(), tolerance)) is not Verdict.GO_ON:
+                self.plateau, self.end = done, done + (done // 4 if found is Verdict.NOISY else 0)
+
+
+def train(
+    key: jax.Array,
+    setup: Setup,
+    variables: Any = None,
+    *,
+    max_steps: int = 3000,
+    tolerance: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float | None = 30,
+    callback: Callable[[int, Info], Any] | None = None,
+) -> Result:
+    """Takes steps until the energy stops falling, then measures the final state.
+
+    Args:
+        variables: where to start; by default at random.
+        max_steps: a run that has not converged by then ends with `converged` false.
+        tolerance: changes of energy that count as none. By default 1e-5 of the first spread of local energies.
+        checkpoint: a folder to save to, every `checkpoint_seconds`, at the end, and on an exception such as
+            Ctrl-C. If it holds this run already, the run resumes, to the same result.
+        checkpoint_seconds: with None, only an exception causes a save.
+        callback: called with the number of steps done and the `Info` of the last.
+    """
+    check_count("max_steps", max_steps)
+    check_range("tolerance", tolerance, least=0)
+    init_key, step_key, final_key = (jax.random.fold_in(key, part) for part in range(3))
+    store = None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
+    saved = store.load(lambda: jax.eval_shape(unsettled, init_key, setup, variables)) if store else None
+    state, progress = (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
+    # One assignment advances both, so an interrupt cannot fall between them.
+    latest, last_save = (state, len(progress.infos)), time.monotonic()
+
+    def save() -> None:
+        state, done = latest
+        if store:
+            store.save(done, state, {**vars(progress), "infos": progress.infos[:done]})
+
+    try:
+        while True:
+            state, done = latest
+            progress.judge(tolerance)
+            if done >= min(max_steps, progress.end or max_steps):
+                break
+            state, info = step(jax.random.fold_in(step_key, done), setup, state, progress.scale(done))
+            info = Info(*(value.item() for value in jax.device_get(info)))
+            progress.infos.append(list(info))
+            latest = state, done + 1
+            if callback:
+                callback(done + 1, info)
+            if sum(Info(*row).undone for row in progress.infos[-_MOST_UNDONE:]) == _MOST_UNDONE:
+                raise NonFiniteError(
+                    f"{_MOST_UNDONE} steps in a row were not finite. Look for an overflow in the model, or the "
+                    "logarithm of a negative real number."
+                )
+            # Processes must agree on when to save, which their clocks would not.
+            if checkpoint_seconds is not None and (
+                time.monotonic() - last_save >= checkpoint_seconds if jax.process_count() == 1 else done % 100 == 0
+            ):
+                save()
+                last_save = time.monotonic()
+        if checkpoint_seconds is not None:
+            save()
+        return _result(final_key, setup, state, progress)
+    except BaseException:
+        save()
+        raise
+
+
+def _result(key: jax.Array, setup: Setup, state: State, progress: _Progress) -> Result:
+    # The last update has not been checked by a batch, so the state before it is the result.
+    variables, optimizer, sampler = state.fallback
+    state = state._replace(variables=variables, optimizer=optimizer, sampler=sampler)
+    energy = Estimate(*(value.item() for value in jax.device_get(expect(key, setup, state))))
+    history = progress.history()
+    energies, variances = (history[name][~history["undone"]] for name in ("energy", "variance"))
+    converged = len(progress.infos) == progress.end and bool(np.isfinite(energy).all())
+    return Result(state, energy, converged, history, extrapolate(energies, variances))
