@@ -8,6 +8,7 @@ import flax
 import jax
 import netket as nk
 import networks
+import optax
 
 import qsurrogate as qs
 
@@ -35,7 +36,8 @@ class Case:
     @functools.cached_property
     def model(self):
         if self.network == "RBM":
-            return nk.models.RBMSymm(self.graph.translation_group(), alpha=2, use_visible_bias=False)
+            small = jax.nn.initializers.normal(0.01)
+            return nk.models.RBMSymm(self.graph.translation_group(), alpha=2, use_visible_bias=False, kernel_init=small)
         return {"CNN": networks.ConvNet, "transformer": networks.Transformer}[self.network]()
 
     def hamiltonian(self):
@@ -66,7 +68,9 @@ class Case:
             seed=0,
             sampler_seed=0,
         )
-        optimiser = nk.optimizer.Sgd(0.01 if self.system == "Ising" else 0.005)
+        # The first natural gradients of a large lattice are far too long to follow.
+        rate = 0.01 if self.system == "Ising" else 0.005
+        optimiser = optax.chain(optax.sgd(rate), optax.clip_by_global_norm(0.02 if self.network == "RBM" else 0.2))
         return nk.driver.VMC_SR(
             self.hamiltonian(), optimiser, diag_shift=0.01, on_the_fly=False, variational_state=state
         )

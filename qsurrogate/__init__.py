@@ -7,7 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qsurrogate import chemistry, circuits, errors, markov, models, netket, plots, proposals, qiskit, spins, surrogate, vmc
+    from qsurrogate import (
+        chemistry,
+        circuits,
+        errors,
+        markov,
+        models,
+        netket,
+        plots,
+        proposals,
+        qiskit,
+        spins,
+        surrogate,
+        vmc,
+    )
     from qsurrogate.ising import Ising
     from qsurrogate.markov import propose, sample
     from qsurrogate.models import RBM

@@ -7,4 +7,4 @@ from qsurrogate.chemistry.molecules import h2o, lih, molecule
 from qsurrogate.chemistry.scans import ScanPoint, scan
 from qsurrogate.chemistry.xyz import read_xyz
 
-__all__ = ["Integrals", "h2o", "lih", "molecule", "operator", "read_fcidump", "read_xyz", "ScanPoint", "scan"]
+__all__ = ["Integrals", "ScanPoint", "h2o", "lih", "molecule", "operator", "read_fcidump", "read_xyz", "scan"]

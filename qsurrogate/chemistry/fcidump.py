@@ -45,7 +45,10 @@ def read_fcidump(path: str | os.PathLike[str], *, spin: int | None = None) -> In
         raise line.error(f"an index is above NORB={size}.")
     if spin_orbitals and highest <= size and size % 2:
         raise header.line("UHF").error(f"with UHF, NORB counts spin orbitals, but it is odd ({size}).")
-    tables = _Tables(size if highest > size or not spin_orbitals else size // 2, restricted=not spin_orbitals and highest <= size)
+    tables = _Tables(
+        size if highest > size or not spin_orbitals else size // 2,
+        restricted=not spin_orbitals and highest <= size,
+    )
     order = _spin_order(entries, tables.size) if not tables.restricted else lambda index: (0, index - 1)
     for line, (value, indices) in zip(body, entries, strict=True):
         tables.put(line, value, [order(index) for index in indices if index])
@@ -62,7 +65,9 @@ class _Header:
                 raise self.line(name).error(f"{name} is given as both {value} and {self.values[name]}.")
 
     def line(self, name: str) -> Line:
-        return next((line for line in self.lines if re.search(rf"\b{name}\b", line.text.upper())), self.lines[0])
+        return next(
+            (line for line in self.lines if re.search(rf"\b{name}\b", line.text.upper())), self.lines[0]
+        )
 
     def flag(self, name: str) -> bool:
         return self.values.get(name, "").strip(".") in _TRUE
@@ -84,7 +89,9 @@ class _Header:
                 f"`--spin {total % 2}` or `spin={total % 2}` is the lowest."
             )
         if total + abs(spin) > 2 * size:
-            raise self.line("NELEC").error(f"{size} orbitals cannot hold {total} electrons with {given}={spin}.")
+            raise self.line("NELEC").error(
+                f"{size} orbitals cannot hold {total} electrons with {given}={spin}."
+            )
         return (total + spin) // 2, (total - spin) // 2
 
 
@@ -119,7 +126,9 @@ def _spin_order(entries: list[Entry], size: int) -> Callable[[int], tuple[int, i
     return alternating if all(alternating(p)[0] == alternating(q)[0] for p, q in pairs) else halves
 
 
-def _from_blocks(header: _Header, body: list[Line], entries: list[Entry], constants: list[int], spin: int | None) -> Integrals:
+def _from_blocks(
+    header: _Header, body: list[Line], entries: list[Entry], constants: list[int], spin: int | None
+) -> Integrals:
     """Molpro's layout: up-up, down-down, up-down, up, down and the constant, each closed by zero indices."""
     if len(constants) != 6:
         raise body[constants[-1]].error(
@@ -153,7 +162,9 @@ class _Tables:
             return
         earlier, where = self.seen.setdefault(pairs, (value, line))
         if abs(earlier - value) > 1e-6:
-            raise line.error(f"{value} contradicts {earlier}, given for the same integral on line {where.number}.")
+            raise line.error(
+                f"{value} contradicts {earlier}, given for the same integral on line {where.number}."
+            )
 
     def integrals(self, constant: float, electrons: tuple[int, int], last: Line) -> Integrals:
         one, two = np.zeros((2, self.size, self.size)), np.zeros((3, *(self.size,) * 4))

@@ -30,7 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         _configure_jax()
-        return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
+        return (
+            0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
+        )
     except InputError as error:
         print(f"qsurrogate: {error}", file=sys.stderr)
         return BAD_INPUT

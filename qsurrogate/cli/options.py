@@ -19,7 +19,9 @@ def _number(kind: Callable[[str], Any], least: float = -1e9, most: float = 1e9) 
             value = math.nan
         if not least <= value <= most:
             noun = "an integer" if kind is int else "a number"
-            raise argparse.ArgumentTypeError(f"expected {noun} from {least:.10g} to {most:.10g}, but got {text!r}")
+            raise argparse.ArgumentTypeError(
+                f"expected {noun} from {least:.10g} to {most:.10g}, but got {text!r}"
+            )
         return value
 
     return convert
@@ -40,9 +42,13 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         default="quantum",
         help="a simulated Trotter circuit between classical sweeps (default), or the sweeps alone",
     )
-    group.add_argument("--samples", type=_number(int, 8), help="in each step; default: 1024, or 4096 for a large molecule")
     group.add_argument(
-        "--alpha", type=_number(float, 0, 64), help="hidden units for each spin; default: 2, or 1 past 4096 states"
+        "--samples", type=_number(int, 8), help="in each step; default: 1024, or 4096 for a large molecule"
+    )
+    group.add_argument(
+        "--alpha",
+        type=_number(float, 0, 64),
+        help="hidden units for each spin; default: 2, or 1 past 4096 states",
     )
     group.add_argument("--max-steps", type=_number(int, 1), default=3000, help="default: 3000")
 
@@ -63,11 +69,17 @@ def _add_run(commands: Any) -> None:
     group = run.add_argument_group("molecules")
     group.add_argument("--bond", type=_number(float), help="in ångström; default: 1.6 for lih, 0.958 for h2o")
     group.add_argument("--angle", type=_number(float), help="of h2o, in degrees; default: 104.5")
-    group.add_argument("--spin", type=_number(int), help="for a file: electrons with spin up minus those with spin down")
+    group.add_argument(
+        "--spin", type=_number(int), help="for a file: electrons with spin up minus those with spin down"
+    )
     group.add_argument("--charge", type=_number(int), help="for an XYZ file; default: 0")
     group.add_argument("--basis", help="for an XYZ file; default: sto-3g")
-    group.add_argument("--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0")
-    group.add_argument("--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all")
+    group.add_argument(
+        "--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0"
+    )
+    group.add_argument(
+        "--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all"
+    )
     _add_training(run)
 
 
@@ -82,7 +94,9 @@ def _add_scan(commands: Any) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(prog="qsurrogate", description="Quantum-enabled variational Monte Carlo with Ising surrogates.")
+    top = _Parser(
+        prog="qsurrogate", description="Quantum-enabled variational Monte Carlo with Ising surrogates."
+    )
     commands = top.add_subparsers(dest="command", required=True)
     _add_run(commands)
     _add_scan(commands)

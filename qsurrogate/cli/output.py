@@ -42,7 +42,9 @@ def save_plot(options: argparse.Namespace, name: str, *arguments: Any) -> None:
 
 
 def bar(options: argparse.Namespace, **settings: Any) -> tqdm.tqdm:
-    return tqdm.tqdm(leave=False, mininterval=0.5, disable=options.json and not sys.stderr.isatty(), **settings)
+    return tqdm.tqdm(
+        leave=False, mininterval=0.5, disable=options.json and not sys.stderr.isatty(), **settings
+    )
 
 
 @contextlib.contextmanager
@@ -67,7 +69,9 @@ def figures(result: vmc.Result, variational: float | None, exact: float | None) 
         "extrapolated_energy": result.extrapolation.energy,
         "extrapolated_error": result.extrapolation.error,
     }
-    finite = {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
+    finite = {
+        name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()
+    }
     return finite | {"converged": result.converged, "steps": len(result.history["energy"])}
 
 

@@ -19,12 +19,16 @@ def main(options: argparse.Namespace) -> bool:
     result = _train(options, setup)
     variational, exact = vmc.exact_check(setup, result.variables)
     if options.json:
-        output.print_json({"system": system.title, "seed": options.seed} | output.figures(result, variational, exact))
+        output.print_json(
+            {"system": system.title, "seed": options.seed} | output.figures(result, variational, exact)
+        )
     else:
         _summarise(system, result, variational, exact)
     output.save_plot(options, "convergence", result, exact, system.title)
     if not result.converged:
-        print(f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr)
+        print(
+            f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr
+        )
     return result.converged
 
 
@@ -46,16 +50,24 @@ def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
         raise KeyboardInterrupt(f"To resume, repeat the command with --checkpoint {folder}") from None
 
 
-def _summarise(system: systems.System, result: vmc.Result, variational: float | None, exact: float | None) -> None:
+def _summarise(
+    system: systems.System, result: vmc.Result, variational: float | None, exact: float | None
+) -> None:
     unit, (limit, error, reason) = " hartree" * system.molecular, result.extrapolation
     rows = {"sampled energy": f"{result.energy.mean:.8f} ± {result.energy.error:.1e}{unit}"}
     if variational is not None and exact is not None:
-        relative = f", relative {abs((variational - exact) / exact):.1e}" if exact and not system.molecular else ""
+        relative = (
+            f", relative {abs((variational - exact) / exact):.1e}" if exact and not system.molecular else ""
+        )
         rows["by full summation"] = f"{variational:.8f}"
         rows["exact energy"] = f"{exact:.8f}"
         rows["above exact"] = f"{variational - exact:.1e}{unit}{relative}"
-    rows["at zero variance"] = f"withheld: {reason}" if reason else f"{limit:.8f} ± {error:.1e} (not variational)"
+    rows["at zero variance"] = (
+        f"withheld: {reason}" if reason else f"{limit:.8f} ± {error:.1e} (not variational)"
+    )
     steps = len(result.history["energy"])
-    print(f"{system.title}: {system.hamiltonian.n} qubits, {'' if result.converged else 'NOT '}converged after {steps} steps")
+    print(
+        f"{system.title}: {system.hamiltonian.n} qubits, {'' if result.converged else 'NOT '}converged after {steps} steps"
+    )
     for name, text in rows.items():
         print(f"  {name:<19}{text}")

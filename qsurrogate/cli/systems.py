@@ -44,7 +44,9 @@ def system(options: argparse.Namespace) -> System:
         raise InputError(f"--{min(stray)} does not apply to {kind}, which takes --{', --'.join(defaults)}.")
     settings = defaults | given
     built = build(*paths, **settings)
-    title = ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
+    title = ", ".join(
+        [options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)]
+    )
     molecular = isinstance(built, chemistry.Integrals)
     return System(title, built.hamiltonian() if molecular else built, molecular)
 

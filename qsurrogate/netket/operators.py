@@ -18,7 +18,12 @@ from qsurrogate.netket.moves import Moves
 from qsurrogate.proposals import Proposal
 from qsurrogate.vmc import Operator, PauliSum
 
-_PAULIS = {"I": np.eye(2), "X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
+_PAULIS = {
+    "I": np.eye(2),
+    "X": np.array([[0, 1], [1, 0]]),
+    "Y": np.array([[0, -1j], [1j, 0]]),
+    "Z": np.diag([1, -1]),
+}
 
 
 class Wrapped(Operator):
@@ -60,12 +65,16 @@ def operator(source: Any) -> Operator:
         raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
     encoding, n = Encoding.of(source.hilbert), source.hilbert.size
     up, down = (int(level) for level in source.hilbert.local_states)
-    local = source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
+    local = (
+        source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
+    )
     if encoding.exact and hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on):
         return PauliSum.of(_pauli_terms(local), n, sector=encoding.sector).replace(levels=(up, down))
     if not isinstance(source, nk.operator.DiscreteJaxOperator):
         if not hasattr(source, "to_jax_operator"):
-            raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
+            raise InputError(
+                f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`."
+            )
         source = source.to_jax_operator()
     wrapped = Wrapped(n, source, encoding, sector=encoding.sector, levels=(up, down))
     if not _seems_hermitian(wrapped):
@@ -80,7 +89,10 @@ def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:
         for letters in itertools.product(_PAULIS, repeat=len(sites)):
             string = functools.reduce(np.kron, [_PAULIS[letter] for letter in letters])
             if coefficient := np.vdot(string, dense) / len(dense):
-                yield [(site, letter) for site, letter in zip(sites, letters, strict=True) if letter != "I"], coefficient
+                yield (
+                    [(site, letter) for site, letter in zip(sites, letters, strict=True) if letter != "I"],
+                    coefficient,
+                )
 
 
 @jax.jit

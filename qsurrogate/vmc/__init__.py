@@ -13,6 +13,25 @@ from qsurrogate.vmc.targets import Target
 from qsurrogate.vmc.training import Result, train
 
 __all__ = [
-    "Estimate", "Extrapolation", "Info", "NaturalGradient", "Operator", "PauliSum", "Result", "Setup", "State", "Target",
-    "exact_energy", "expect", "extrapolate", "full_sum", "init", "exact_check", "sparse_matrix", "step", "train", "transverse_ising", "xxz",
+    "Estimate",
+    "Extrapolation",
+    "Info",
+    "NaturalGradient",
+    "Operator",
+    "PauliSum",
+    "Result",
+    "Setup",
+    "State",
+    "Target",
+    "exact_check",
+    "exact_energy",
+    "expect",
+    "extrapolate",
+    "full_sum",
+    "init",
+    "sparse_matrix",
+    "step",
+    "train",
+    "transverse_ising",
+    "xxz",
 ]

@@ -43,7 +43,9 @@ class Distinct(NamedTuple):
             # The last chunk overlaps the one before it if it would not fit.
             values = function(shard(jax.lax.dynamic_slice_in_dim(self.spins, number * chunk, chunk)))
             return jax.tree.map(
-                lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, number * chunk, 0), results, values
+                lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, number * chunk, 0),
+                results,
+                values,
             )
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, self.spins))

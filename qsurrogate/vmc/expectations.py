@@ -28,7 +28,9 @@ def _checked(setup: Setup, observable: Operator | None) -> Operator:
     if not isinstance(observable, Operator) or observable.n != hamiltonian.n:
         raise InputError(f"`observable` must be a `qs.vmc.Operator` on {hamiltonian.n} spins.")
     if observable.sector not in (None, hamiltonian.sector):
-        raise InputError(f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}.")
+        raise InputError(
+            f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}."
+        )
     return Projected(hamiltonian.n, observable, hamiltonian, sector=hamiltonian.sector)
 
 
@@ -46,7 +48,9 @@ def expect(
     sampler, psi, parts = state.sampler, setup.wavefunction(state.variables), []
     # φ adapts in the first two batches, and the chains settle in the next two. None of those counts.
     for number in range(-4, check_count("batches", batches)):
-        batch, sampler = draw(jax.random.fold_in(key, number + 4), setup, state.variables, sampler, number < -2)
+        batch, sampler = draw(
+            jax.random.fold_in(key, number + 4), setup, state.variables, sampler, number < -2
+        )
         parts += [_per_sample(batch, operator, psi)] if number >= 0 else []
     return _estimate(parts)
 

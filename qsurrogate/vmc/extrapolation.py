@@ -37,7 +37,9 @@ def extrapolate(energies: Any, variances: Any) -> Extrapolation:
     # Steps are averaged in order of time. Sorting them by variance would fit the noise that the two share.
     count = len(energies) - early[0]
     edges = np.maximum(np.geomspace(1, count, _BINS + 1).astype(int), 2 * np.arange(_BINS + 1))[1:-1]
-    x, y = (np.array([part.mean() for part in np.split(row[early[0] :], edges)]) for row in (variances, energies))
+    x, y = (
+        np.array([part.mean() for part in np.split(row[early[0] :], edges)]) for row in (variances, energies)
+    )
     if not x[0] > 3 * x[-1] or np.ptp(x[_BINS // 2 :]) == 0:
         return _withheld("the variance fell less than threefold")
     whole, late = stats.linregress(x, y), stats.linregress(x[_BINS // 2 :], y[_BINS // 2 :])

@@ -38,7 +38,9 @@ class Info(NamedTuple):
     effective_samples: jax.Array
     distinct: jax.Array  # configurations in the batch
     power: jax.Array  # of |ψ|, that φ was fitted to
-    undone: jax.Array  # whether the batch was not finite or showed a collapse, so that the run went back a step
+    undone: (
+        jax.Array
+    )  # whether the batch was not finite or showed a collapse, so that the run went back a step
 
 
 def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
@@ -61,7 +63,12 @@ def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
     ising = Ising.zeros(hamiltonian.n, setup.structure.terms if setup.structure else (), jnp.float32)
     crowded = hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
-    sampler = Sampler(ising, shard(hamiltonian.random(chain_key, setup.n_chains)), jnp.asarray(power, jnp.float32), jnp.float32(0))
+    sampler = Sampler(
+        ising,
+        shard(hamiltonian.random(chain_key, setup.n_chains)),
+        jnp.asarray(power, jnp.float32),
+        jnp.float32(0),
+    )
     start = (variables, setup.optimizer.init(setup.wavefunction(variables)), sampler)
     return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1))
 

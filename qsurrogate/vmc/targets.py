@@ -40,7 +40,13 @@ class Target(Pytree):
 
 
 def follow(
-    ising: Ising, spins: jax.Array, counts: jax.Array, to_target: jax.Array, to_phi: jax.Array, structure: Structure | None, power: jax.Array
+    ising: Ising,
+    spins: jax.Array,
+    counts: jax.Array,
+    to_target: jax.Array,
+    to_phi: jax.Array,
+    structure: Structure | None,
+    power: jax.Array,
 ) -> Ising:
     """A damped Newton step that brings the moments of φ toward the target's.
 

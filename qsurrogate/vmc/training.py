@@ -45,7 +45,11 @@ class _Progress:
         return dict(zip(Info._fields, map(np.array, zip(*self.infos, strict=True)), strict=True))
 
     def scale(self, number: int) -> float:
-        return 1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
+        return (
+            1.0
+            if self.plateau is None or self.end is None
+            else (self.end - number) / (self.end - self.plateau)
+        )
 
     def judge(self, tolerance: float | None) -> None:
         done = len(self.infos)
@@ -79,9 +83,13 @@ def train(
     check_count("max_steps", max_steps)
     check_range("tolerance", tolerance, least=0)
     init_key, step_key, final_key = (jax.random.fold_in(key, part) for part in range(3))
-    store = None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
+    store = (
+        None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
+    )
     saved = store.load(lambda: jax.eval_shape(unsettled, init_key, setup, variables)) if store else None
-    state, progress = (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
+    state, progress = (
+        (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
+    )
     # One assignment advances both, so an interrupt cannot fall between them.
     latest, last_save = (state, len(progress.infos)), time.monotonic()
 
@@ -109,7 +117,9 @@ def train(
                 )
             # Processes must agree on when to save, which their clocks would not.
             if checkpoint_seconds is not None and (
-                time.monotonic() - last_save >= checkpoint_seconds if jax.process_count() == 1 else done % 100 == 0
+                time.monotonic() - last_save >= checkpoint_seconds
+                if jax.process_count() == 1
+                else done % 100 == 0
             ):
                 save()
                 last_save = time.monotonic()
