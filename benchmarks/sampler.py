@@ -34,7 +34,7 @@ def observables(state, hamiltonian, graph, samples):
     found = [(spins[..., edges[:, 0]] * spins[..., edges[:, 1]]).mean(-1), (spins @ signs) ** 2]
 
     @jax.jit
-    def local_energies(variables, rows):
+    def local_energies(hamiltonian, variables, rows):
         def one(row):
             others, elements = hamiltonian.get_conn_padded(row[None])
             logs = state.model.apply(variables, jnp.concatenate([row[None], others[0]]))
@@ -45,16 +45,14 @@ def observables(state, hamiltonian, graph, samples):
     # Local energies cost far more than samples, so they are taken on part of the chains.
     part = samples[:, :128]
     part = part[: max(8, 2**17 // (state.hilbert.size * part.shape[1]))]
-    energies = local_energies(state.variables, part.reshape(-1, part.shape[-1])).reshape(part.shape[:2])
+    energies = local_energies(hamiltonian, state.variables, part.reshape(-1, part.shape[-1])).reshape(part.shape[:2])
     return [energies, *found]
 
 
 def effective_share(state, hamiltonian, graph, each):
     sampler, arguments = state.sampler, (state.model, state.variables)
     length = int(np.clip(BUDGET / (each * sampler.n_chains), 96, 1024))
-    _, chains = sampler.sample(
-        *arguments, state=sampler.reset(*arguments, state.sampler_state), chain_length=20
-    )
+    _, chains = sampler.sample(*arguments, state=sampler.reset(*arguments, state.sampler_state), chain_length=20)
     samples, _ = sampler.sample(*arguments, state=chains, chain_length=length)
     values = observables(state, hamiltonian, graph, samples)
     return min(float(qs.markov.effective_sample_size(value)) / value.size for value in values)
@@ -81,7 +79,7 @@ def netket_rates(make, model, variables, hamiltonian, graph, start):
 def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
     state = nk.vqs.MCState(ours, model, variables=snapshots[0], n_samples=1024, sampler_seed=0)
     first = seconds(state.sample)
-    for _ in range(30):  # stands for the training that came before the snapshots
+    for _ in range(90):  # stands for the training that came before the snapshots
         state.sample(chain_length=1, n_discard_per_chain=1)
     times = {size: [] for size in BATCHES}
     for number, variables in enumerate(snapshots):
@@ -118,8 +116,7 @@ def hostile():
     graph, key = nk.graph.Square(6), jax.random.key(0)
     spins, fermions = nk.hilbert.Spin(0.5, 36), nk.hilbert.SpinOrbitalFermions(36, n_fermions=13)
     hop = sum(
-        nk.operator.fermion.create(fermions, i) @ nk.operator.fermion.destroy(fermions, j)
-        for i, j in graph.edges()
+        nk.operator.fermion.create(fermions, i) @ nk.operator.fermion.destroy(fermions, j) for i, j in graph.edges()
     )
     field = nk.operator.IsingJax(spins, graph, h=1.0)
     rbm = nk.models.RBM(kernel_init=nn.initializers.normal(0.5))

@@ -46,9 +46,7 @@ class Case:
         if self.system == "Heisenberg":
             return nk.operator.Heisenberg(self.hilbert, self.graph).to_jax_operator()
         both = nk.graph.Square(self.side, max_neighbor_order=2)
-        return nk.operator.Heisenberg(
-            self.hilbert, both, J=[1, 0.5], sign_rule=[True, False]
-        ).to_jax_operator()
+        return nk.operator.Heisenberg(self.hilbert, both, J=[1, 0.5], sign_rule=[True, False]).to_jax_operator()
 
     def netket_sampler(self, **options):
         if self.system == "Ising":
@@ -70,7 +68,8 @@ class Case:
         )
         # The first natural gradients of a large lattice are far too long to follow.
         rate = 0.01 if self.system == "Ising" else 0.005
-        optimiser = optax.chain(optax.sgd(rate), optax.clip_by_global_norm(0.02 if self.network == "RBM" else 0.2))
+        longest = 0.02 if self.network == "RBM" or self.side > 8 else 0.2
+        optimiser = optax.chain(optax.sgd(rate), optax.clip_by_global_norm(longest))
         return nk.driver.VMC_SR(
             self.hamiltonian(), optimiser, diag_shift=0.01, on_the_fly=False, variational_state=state
         )
@@ -83,7 +82,7 @@ class Case:
             start = dataclasses.replace(self, side=6).snapshots()[-1] if grown else None
             driver = self.driver(self.our_sampler(), 256 if grown else 512, start)
             history = []
-            for _ in range(12 if grown else 100):
+            for _ in range(12 if grown else 200 if self.network == "RBM" else 100):
                 driver.run(1, show_progress=False)
                 history.append(jax.device_get(driver.state.variables))
             energy = driver.state.expect(self.hamiltonian())
@@ -98,8 +97,8 @@ CASES = [
     Case("Heisenberg", "RBM", 10),
     Case("J1J2", "RBM", 6),
     Case("Ising", "CNN", 8),
-    Case("Heisenberg", "CNN", 6),
-    Case("J1J2", "CNN", 12),
+    Case("J1J2", "CNN", 6),
+    Case("Heisenberg", "CNN", 12),
     Case("Ising", "transformer", 6),
     Case("Heisenberg", "transformer", 8),
     Case("J1J2", "transformer", 6),

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
         proposals,
         qiskit,
         spins,
+        studies,
         surrogate,
         vmc,
+        walks,
     )
     from qsurrogate.ising import Ising
     from qsurrogate.markov import propose, sample
@@ -42,8 +44,10 @@ __all__ = [
     "qiskit",
     "sample",
     "spins",
+    "studies",
     "surrogate",
     "vmc",
+    "walks",
 ]
 
 _HOMES = {"RBM": "models", "Ising": "ising", "Sector": "spins", "propose": "markov", "sample": "markov"}

@@ -51,8 +51,7 @@ def spin_array(name: str, value: Any, n: int | None = None) -> jax.Array:
     spins = jnp.asarray(value)
     if spins.ndim != 2 or 0 in spins.shape or n not in (None, spins.shape[1]):
         raise InputError(
-            f"`{name}` must have shape (batch, {n or 'n'}), one configuration to a row, "
-            f"but has shape {spins.shape}."
+            f"`{name}` must have shape (batch, {n or 'n'}), one configuration to a row, but has shape {spins.shape}."
         )
     values = concrete(spins)
     if spins.dtype.kind in "buc" or (values is not None and not (np.abs(values) == 1).all()):

@@ -19,3 +19,11 @@ class UnsupportedHilbertError(InputError):
 
 class NoSupportError(RuntimeError):
     """No configuration with a non-zero amplitude was found."""
+
+
+class DeviceError(RuntimeError):
+    """A job on a quantum device failed for good. The shots of earlier jobs are kept."""
+
+
+class BudgetError(DeviceError):
+    """The next job would exceed the budget, and was not sent."""

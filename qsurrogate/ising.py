@@ -48,9 +48,7 @@ class Ising(Pytree):
         terms = checked_terms(self.terms, len(fields))
         self._set(fields=fields.astype(dtype), couplings=couplings.astype(dtype), terms=terms)
         if terms or self.weights is not None:
-            check_shape(
-                "weights", np.empty(0) if self.weights is None else jnp.asarray(self.weights), (len(terms),)
-            )
+            check_shape("weights", np.empty(0) if self.weights is None else jnp.asarray(self.weights), (len(terms),))
             self._set(weights=real_array("weights", self.weights).astype(dtype))
         check_finite("Ising", self)
         if (matrix := concrete(couplings)) is not None:

@@ -8,15 +8,18 @@ from matplotlib.figure import Figure
 
 if TYPE_CHECKING:
     from qsurrogate.chemistry import ScanPoint
+    from qsurrogate.markov.analysis import Profile
+    from qsurrogate.studies import GapStudy
     from qsurrogate.vmc import Result
 
 CHEMICAL_ACCURACY = 1.6e-3
 
 
-def _figure(title: str, rows: int) -> Figure:
-    figure = Figure(figsize=(6.4, 1.6 + 2.2 * rows), layout="constrained")
+def blank(title: str, rows: int = 1, columns: int = 1) -> Figure:
+    """Empty axes, in which each column shares its x axis."""
+    figure = Figure(figsize=(2.4 + 4 * columns, 1.8 + 2.2 * rows), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    figure.subplots(rows, sharex=True)
+    figure.subplots(rows, columns, sharex="col")
     return figure
 
 
@@ -25,7 +28,7 @@ def convergence(result: "Result", exact: float | None = None, title: str = "") -
     sound = ~result.history["undone"]
     steps = np.flatnonzero(sound) + 1
     energies, errors, variances = (result.history[name][sound] for name in ("energy", "error", "variance"))
-    figure = _figure(title, 2)
+    figure = blank(title, rows=2)
     top, bottom = figure.axes
     top.plot(steps, energies, label="sampled energy")
     top.fill_between(steps, energies - errors, energies + errors, alpha=0.3)
@@ -46,7 +49,7 @@ def scan(points: Sequence["ScanPoint"], coordinate: str = "", title: str = "") -
     values = [point.value for point in points]
     energies, errors = np.array([point.result.energy[:2] for point in points]).T
     exact = np.array([point.exact for point in points], float)
-    figure = _figure(title, 2)
+    figure = blank(title, rows=2)
     top, bottom = figure.axes
     top.plot(values, [point.hartree_fock for point in points], ":", color="C1", label="Hartree-Fock")
     top.plot(values, exact, color="black", linewidth=1, label="exact")
@@ -60,4 +63,42 @@ def scan(points: Sequence["ScanPoint"], coordinate: str = "", title: str = "") -
     bottom.set_xlabel(coordinate, parse_math=False)
     bottom.set_ylabel("sampled − exact, mHa")
     bottom.legend()
+    return figure
+
+
+def gaps(study: "GapStudy", title: str = "", panels: Sequence[Sequence[str]] | None = None) -> Figure:
+    """The mean gap of each proposal, with its standard error, against the number of spins."""
+    panels = panels or [list(study.gaps)]
+    figure = blank(title, columns=len(panels))
+    figure.set_size_inches(7.5 * len(panels), 4.5)
+    for axes, names in zip(figure.axes, panels, strict=True):
+        for name in names:
+            values, fit, number = study.gaps[name], study.scaling(name), list(study.gaps).index(name)
+            style = {"color": f"C{number}", "marker": "os"[number // 10 % 2], "markersize": 4}
+            if not values.any():
+                axes.plot([], [], " ", label=f"{name}: no gap")
+                continue
+            label = f"{name}: k = {fit.exponent:.2f}" if fit else name
+            axes.errorbar(study.sizes, values.mean(1), values.std(1) / values.shape[1] ** 0.5, label=label, **style)
+        axes.set(xlabel="spins", ylabel="mean gap ∝ 2^(−kn)", yscale="log", xticks=study.sizes)
+        for text in axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small").get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def profile(found: "Profile", title: str = "") -> Figure:
+    """Transition probabilities between states in order of energy, and by Hamming distance."""
+    figure = blank(title, columns=3)
+    matrix, logarithmic, linear = figure.axes
+    image = matrix.imshow(np.log10(found.transitions.clip(1e-8)), origin="lower", vmin=-8, vmax=0)
+    figure.colorbar(image, label="log₁₀ T")
+    matrix.set(xlabel="end, by rank of energy", ylabel="start, by rank of energy")
+    for axes, first in ((logarithmic, 0), (linear, 1)):
+        steps, (least, low, middle, high, most) = np.arange(first, len(found.hamming)), found.hamming[first:].T
+        axes.fill_between(steps, least, most, alpha=0.15, color="C0", label="range")
+        axes.fill_between(steps, low, high, alpha=0.4, color="C0", label="quartiles")
+        axes.plot(steps, middle, "o-", label="median")
+        axes.set(xlabel="Hamming distance", ylabel="T")
+    logarithmic.set(yscale="log", ylim=(1e-8, 1.5))
+    linear.legend()
     return figure

@@ -35,9 +35,7 @@ def main():
         "devices": jax.device_count(),
         "shard": samples.addressable_shards[0].data.shape,
         "samples": process_allgather(samples, tiled=True)[:, 0].tolist(),
-        "parameters": {
-            name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()
-        },
+        "parameters": {name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()},
         "moved": qs.netket.diagnostics(state)["moved"],
     }
     print(json.dumps(result))

@@ -62,9 +62,7 @@ def test_probabilities_match_qiskit(n, sector, starts, key):
 
 def test_single_precision_stays_close_at_large_energies():
     circuit = Trotter(11, 0.425, 0.2, normalize=False).circuit(instance(8, scale=1e4))
-    single, double = (
-        Simulator.of(circuit, dtype).probabilities(jnp.arange(4)) for dtype in (jnp.float32, float)
-    )
+    single, double = (Simulator.of(circuit, dtype).probabilities(jnp.arange(4)) for dtype in (jnp.float32, float))
     assert np.abs(single - double).sum(1).max() < 1e-4
 
 
@@ -98,7 +96,5 @@ def test_the_row_table_returns_what_the_simulator_would(entries, monkeypatch, ke
 
 @pytest.mark.parametrize(("n", "chains", "limit"), [(24, 64, 2**30), (16, 4096, 2**26)])
 def test_memory_does_not_grow_with_the_chains(n, chains, limit, key):
-    compiled = (
-        jax.jit(qs.propose).lower(key, Trotter(), instance(n), jnp.ones((chains, n), jnp.int8)).compile()
-    )
+    compiled = jax.jit(qs.propose).lower(key, Trotter(), instance(n), jnp.ones((chains, n), jnp.int8)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < limit

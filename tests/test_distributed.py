@@ -23,9 +23,7 @@ def loopback_address():
 def test_samples_stay_sharded_and_exact(processes):
     address = loopback_address()
     arguments = [[]] if processes == 1 else [[address, "0"], [address, "1"]]
-    workers = [
-        subprocess.Popen([sys.executable, WORKER, *words], stdout=subprocess.PIPE) for words in arguments
-    ]
+    workers = [subprocess.Popen([sys.executable, WORKER, *words], stdout=subprocess.PIPE) for words in arguments]
     try:
         results = [json.loads(worker.communicate(timeout=400)[0].splitlines()[-1]) for worker in workers]
     finally:
@@ -34,9 +32,7 @@ def test_samples_stay_sharded_and_exact(processes):
     result, sector = results[0], qs.Sector(6, 3)
     assert all(other == result for other in results)
     assert (result["devices"], result["shard"], result["moved"]) == (2, [1024, 1, 6], 1)
-    params = {
-        name: np.array(real) + 1j * np.array(imag) for name, (real, imag) in result["parameters"].items()
-    }
+    params = {name: np.array(real) + 1j * np.array(imag) for name, (real, imag) in result["parameters"].items()}
     drawn = np.asarray(sector.index(np.array(result["samples"])))
     assert p_value(drawn, qs.RBM().apply({"params": params}, sector.states(), method="density")) > 1e-3
     assert np.mean(drawn[:1024] == drawn[1024:]) < 0.5

@@ -57,9 +57,7 @@ SAMPLERS = {
     "sweeps on a bad surrogate": lambda: MetropolisSurrogate(
         SPINS, surrogate=instance(6, scale=0.2), sweeps=2, sweep_size=10, n_chains=CHAINS
     ),
-    "a terrible surrogate": lambda: MetropolisSurrogate(
-        SPINS, surrogate=instance(6, scale=9), n_chains=CHAINS
-    ),
+    "a terrible surrogate": lambda: MetropolisSurrogate(SPINS, surrogate=instance(6, scale=9), n_chains=CHAINS),
     "inverted spins in a sector, quantum": lambda: MetropolisQuantum(
         nk.hilbert.Spin(0.5, 7, total_sz=1.5, inverted_ordering=True),
         graph=nk.graph.Chain(7),
@@ -144,9 +142,7 @@ class Overflowing(nn.Module):
         return jnp.where(edge < -50, -jnp.inf, jnp.log(edge - x.sum(-1)))
 
 
-@pytest.mark.parametrize(
-    ("edge", "words"), [(9.0, "model returned NaN"), (np.nan, r"parameters\['params'\]")]
-)
+@pytest.mark.parametrize(("edge", "words"), [(9.0, "model returned NaN"), (np.nan, r"parameters\['params'\]")])
 def test_nan_is_an_error(sampler, edge, words):
     with pytest.raises(qs.errors.NonFiniteError, match=words):
         sampler.sample(Overflowing(), {"params": {"edge": jnp.array(edge, float)}}, chain_length=20)
@@ -172,9 +168,7 @@ def test_memory_grows_with_the_square_of_the_sites():
         state = jax.eval_shape(lambda variables: sampler.init_state(model, variables, 0), variables)
 
         def batch(sampler, variables, state):
-            return sampler.sample(
-                model, variables, state=sampler.reset(model, variables, state), chain_length=8
-            )
+            return sampler.sample(model, variables, state=sampler.reset(model, variables, state), chain_length=8)
 
         memory = jax.jit(batch).lower(sampler, variables, state).compile().memory_analysis()
         return memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes

@@ -39,14 +39,12 @@ def test_training_converges_without_recompiling(kind, compilations):
             compilations.clear()
         return True
 
-    driver.run(
-        100, out=log, callback=[qs.netket.log_diagnostics, forget_the_first_two_steps], show_progress=False
-    )
+    driver.run(100, out=log, callback=[qs.netket.log_diagnostics, forget_the_first_two_steps], show_progress=False)
     assert not compilations
     psi = state.to_array()
     exact = REFERENCE["xxz_ring_8_sites_ground_energy_by_delta"]["1"]
     assert (psi.conj() @ HAMILTONIAN.to_dense() @ psi).real == pytest.approx(exact, rel=1e-3)
-    figures = {name: history[-1] for name, history in log.data["surrogate"].items()}
+    figures = {name: history.values[-1] for name, history in log.data["surrogate"].items()}
     assert 0 < figures["log_kappa_spread"] < 0.5
     assert 0.5 < figures["first_acceptance"] <= 1
     assert 0.5 < figures["second_acceptance"] <= 1
@@ -75,24 +73,27 @@ def test_convergence_tools_accept_the_sampler():
         assert abs(estimate.mean.real - exact) < 4 * estimate.error_of_mean
 
 
+BATCH_SIZES = []
+
+
 class Jastrow(nnx.Module):
     def __init__(self, rngs):
         self.linear = nnx.Linear(6, 6, rngs=rngs)
 
     def __call__(self, x):
-        assert len(x) <= 32, "chunk_size was ignored"
+        BATCH_SIZES.append(len(x))
         return 0.2 * (self.linear(x) * x).sum(-1)
 
 
 def test_options_take_effect_on_an_nnx_model():
     options = {"n_chains": 64, "chunk_size": 32, "sweep_size": 3, "reset_chains": True, "dtype": np.float32}
     sampler = qs.netket.MetropolisSurrogate(nk.hilbert.Spin(0.5, 6), **options)
-    state = nk.vqs.MCState(
-        sampler, Jastrow(nnx.Rngs(0)), n_samples=640, n_discard_per_chain=0, sampler_seed=0
-    )
+    state = nk.vqs.MCState(sampler, Jastrow(nnx.Rngs(0)), n_samples=640, n_discard_per_chain=0, sampler_seed=0)
+    BATCH_SIZES.clear()
     other = copy.copy(state)
     other.sampler_state = state.sampler_state.replace(σ=-state.sampler_state.σ)
     assert state.samples.shape == (64, 10, 6)
+    assert max(BATCH_SIZES) == 32
     assert state.samples.dtype == np.float32
     assert state.sampler_state.n_steps == 3 * 640
     np.testing.assert_array_equal(other.samples, state.samples)

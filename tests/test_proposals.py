@@ -115,9 +115,7 @@ def test_a_block_of_all_spins_is_the_whole_circuit(key):
 def test_a_sweep_of_several_blocks_keeps_phi(key):
     """A ferromagnetic ring has a known bond energy."""
     ring = np.roll(np.eye(41), 1, 0)
-    chains = qs.sample(
-        key, Sweep.over(41), qs.Ising(np.zeros(41), -0.5 * (ring + ring.T)), n_chains=4000, n_steps=20
-    )
+    chains = qs.sample(key, Sweep.over(41), qs.Ising(np.zeros(41), -0.5 * (ring + ring.T)), n_chains=4000, n_steps=20)
     energies = chains.energies[:, -1]
     assert abs(energies.mean() + 41 * 0.5 * np.tanh(0.5)) < 4 * energies.std() / 4000**0.5
 
@@ -134,9 +132,7 @@ def test_a_sweep_of_several_blocks_keeps_phi(key):
 def test_matrices_match_the_reference(name, proposal):
     reference = REFERENCE["ising"]
     ising, expected = qs.Ising(reference["fields"], reference["couplings"]), reference["proposals"][name]
-    np.testing.assert_allclose(
-        qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11
-    )
+    np.testing.assert_allclose(qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11)
     gap = qs.markov.spectral_gap(qs.markov.transition_matrix(proposal, ising))
     assert gap == pytest.approx(expected["spectral_gap"], abs=1e-11)
 

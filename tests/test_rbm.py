@@ -43,9 +43,7 @@ def test_lemma_4_matches_autodiff(scale):
         params = jax.tree.map(jax.lax.complex, real, imag)
         return model.apply({"params": params}, x, other, method="log_density")
 
-    expected = jax.jit(jax.jacfwd(log_rho, (0, 1)))(
-        jax.tree.map(jnp.real, params), jax.tree.map(jnp.imag, params)
-    )
+    expected = jax.jit(jax.jacfwd(log_rho, (0, 1)))(jax.tree.map(jnp.real, params), jax.tree.map(jnp.imag, params))
     table = qs.models.log_density_derivatives(params, x, other, beta=0.7)
     jax.tree.map(lambda got, want: np.testing.assert_allclose(got, want, atol=1e-10, rtol=0), table, expected)
 

@@ -65,9 +65,7 @@ class _Header:
                 raise self.line(name).error(f"{name} is given as both {value} and {self.values[name]}.")
 
     def line(self, name: str) -> Line:
-        return next(
-            (line for line in self.lines if re.search(rf"\b{name}\b", line.text.upper())), self.lines[0]
-        )
+        return next((line for line in self.lines if re.search(rf"\b{name}\b", line.text.upper())), self.lines[0])
 
     def flag(self, name: str) -> bool:
         return self.values.get(name, "").strip(".") in _TRUE
@@ -89,9 +87,7 @@ class _Header:
                 f"`--spin {total % 2}` or `spin={total % 2}` is the lowest."
             )
         if total + abs(spin) > 2 * size:
-            raise self.line("NELEC").error(
-                f"{size} orbitals cannot hold {total} electrons with {given}={spin}."
-            )
+            raise self.line("NELEC").error(f"{size} orbitals cannot hold {total} electrons with {given}={spin}.")
         return (total + spin) // 2, (total - spin) // 2
 
 
@@ -162,9 +158,7 @@ class _Tables:
             return
         earlier, where = self.seen.setdefault(pairs, (value, line))
         if abs(earlier - value) > 1e-6:
-            raise line.error(
-                f"{value} contradicts {earlier}, given for the same integral on line {where.number}."
-            )
+            raise line.error(f"{value} contradicts {earlier}, given for the same integral on line {where.number}.")
 
     def integrals(self, constant: float, electrons: tuple[int, int], last: Line) -> Integrals:
         one, two = np.zeros((2, self.size, self.size)), np.zeros((3, *(self.size,) * 4))

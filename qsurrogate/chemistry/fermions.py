@@ -13,9 +13,7 @@ from qsurrogate.vmc import PauliSum
 LEAN = 0.4 + 0.2j
 
 
-def operator(
-    source: Any, *, electrons: int | tuple[int, int] | None = None, n: int | None = None
-) -> PauliSum:
+def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: int | None = None) -> PauliSum:
     """An OpenFermion `QubitOperator`, `FermionOperator`, `InteractionOperator` or `MolecularData`.
 
     Args:
@@ -35,23 +33,17 @@ def operator(
         up = (source.n_electrons + source.multiplicity - 1) // 2
         electrons = (up, source.n_electrons - up) if electrons is None else electrons
         if source.one_body_integrals is None:
-            raise InputError(
-                "This `MolecularData` has no integrals. Run a mean-field calculation on it first."
-            )
+            raise InputError("This `MolecularData` has no integrals. Run a mean-field calculation on it first.")
         source = source.get_molecular_hamiltonian()
     if not isinstance(source, of.QubitOperator | of.FermionOperator | of.InteractionOperator):
         raise InputError(f"Expected an operator of OpenFermion, but got a {type(source).__name__}.")
     molecular, n = isinstance(source, of.InteractionOperator), n or of.count_qubits(source)
     if molecular and electrons is None:
-        raise InputError(
-            "An `InteractionOperator` needs `electrons=(up, down)`: its lowest state may be an ion."
-        )
+        raise InputError("An `InteractionOperator` needs `electrons=(up, down)`: its lowest state may be an ion.")
     sector = None if electrons is None else Sector(n, electrons) if np.ndim(electrons) == 0 else None
     if np.ndim(electrons):
         if isinstance(source, of.QubitOperator):
-            raise InputError(
-                "Qubits have no spin. Pass `electrons` as one total, or pass the fermion operator."
-            )
+            raise InputError("Qubits have no spin. Pass `electrons` as one total, or pass the fermion operator.")
         n += n % 2
         source, sector = _spin_up_first(source, n), Sector((n // 2, n // 2), electrons)  # type: ignore[arg-type]
     terms = (source if isinstance(source, of.QubitOperator) else of.jordan_wigner(source)).terms

@@ -13,9 +13,7 @@ MAX_ORBITALS = 32
 
 def check_orbitals(count: int) -> None:
     if count > MAX_ORBITALS:
-        raise TooLargeError(
-            f"{count} orbitals are more than the limit of {MAX_ORBITALS}. Choose an active space."
-        )
+        raise TooLargeError(f"{count} orbitals are more than the limit of {MAX_ORBITALS}. Choose an active space.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

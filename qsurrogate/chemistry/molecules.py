@@ -56,9 +56,7 @@ def molecule(
         chosen = list(active(field) if callable(active) else active)
         check_orbitals(len(chosen))
         if not chosen or sorted({*chosen} & {*range(frozen, mol.nao)}) != sorted(chosen):
-            raise InputError(
-                f"Active orbitals must be distinct, from {frozen} to {mol.nao - 1}, unlike {chosen}."
-            )
+            raise InputError(f"Active orbitals must be distinct, from {frozen} to {mol.nao - 1}, unlike {chosen}.")
         electrons = mol.nelec[0] - frozen, mol.nelec[1] - frozen
         if electrons[1] < 0 or not {*range(frozen, mol.nelec[0])} <= {*chosen}:
             raise InputError(
@@ -70,9 +68,7 @@ def molecule(
         space = mcscf.CASCI(field, len(chosen), electrons)
         one, constant = space.get_h1eff(coefficients)
         two = ao2mo.restore(1, space.get_h2eff(coefficients[:, frozen:]), len(chosen))
-    return Integrals(
-        float(constant), np.stack([one] * 2), np.stack([two] * 3), electrons, float(field.e_tot), orbitals
-    )
+    return Integrals(float(constant), np.stack([one] * 2), np.stack([two] * 3), electrons, float(field.e_tot), orbitals)
 
 
 def _build(atoms: Atoms, basis: str, charge: int, spin: int | None) -> Any:
@@ -80,16 +76,10 @@ def _build(atoms: Atoms, basis: str, charge: int, spin: int | None) -> Any:
     from pyscf.data.elements import ELEMENTS
     from pyscf.lib.exceptions import BasisNotFoundError
 
-    if (
-        isinstance(atoms, str)
-        or not atoms
-        or any(len(atom) != 2 or np.shape(atom[1]) != (3,) for atom in atoms)
-    ):
+    if isinstance(atoms, str) or not atoms or any(len(atom) != 2 or np.shape(atom[1]) != (3,) for atom in atoms):
         raise InputError('`atoms` must be pairs like ("H", (0, 0, 0.74)). Read a file with `read_xyz`.')
     if len(atoms) > MAX_BASIS_FUNCTIONS:
-        raise TooLargeError(
-            f"{len(atoms)} atoms need more than the limit of {MAX_BASIS_FUNCTIONS} basis functions."
-        )
+        raise TooLargeError(f"{len(atoms)} atoms need more than the limit of {MAX_BASIS_FUNCTIONS} basis functions.")
     symbols, positions = (
         [str(atom[0]).capitalize() for atom in atoms],
         np.array([atom[1] for atom in atoms], float),
@@ -102,9 +92,7 @@ def _build(atoms: Atoms, basis: str, charge: int, spin: int | None) -> Any:
     electrons = sum(map(ELEMENTS.index, symbols)) - charge
     spin = electrons % 2 if spin is None else spin
     if not 0 <= spin <= electrons or (electrons - spin) % 2 or not electrons:
-        raise InputError(
-            f"With charge {charge} there are {electrons} electrons, which cannot have spin {spin}."
-        )
+        raise InputError(f"With charge {charge} there are {electrons} electrons, which cannot have spin {spin}.")
     try:
         with warnings.catch_warnings(action="ignore"):
             mol = gto.M(
@@ -127,9 +115,7 @@ def _canonical(orbitals: np.ndarray, energies: np.ndarray, occupations: np.ndarr
     """Fixes what an eigensolver leaves to chance: signs, and rotations among degenerate orbitals."""
     probe = np.sqrt(np.arange(2, len(orbitals) + 2))
     steps = np.flatnonzero((np.abs(np.diff(energies)) > 1e-7) | (np.diff(occupations) != 0)) + 1
-    blocks = [
-        block @ np.linalg.eigh(block.T * probe @ block)[1] for block in np.split(orbitals, steps, axis=1)
-    ]
+    blocks = [block @ np.linalg.eigh(block.T * probe @ block)[1] for block in np.split(orbitals, steps, axis=1)]
     return np.hstack(blocks) * np.where(probe @ np.hstack(blocks) < 0, -1, 1)
 
 

@@ -22,9 +22,7 @@ def read_xyz(path: str | os.PathLike[str]) -> list[Atom]:
     if rows and (not _looks_like_atom(rows[0]) or (rows[0].number == first.number + 1 and len(rows) > count)):
         title = rows.pop(0)
         if _looks_like_atom(title):
-            raise title.error(
-                f"this is either a title or one atom more than the {count} on line {first.number}."
-            )
+            raise title.error(f"this is either a title or one atom more than the {count} on line {first.number}.")
         if re.search(r"\b(bohrs?|atomic units)\b", title.text, re.IGNORECASE):
             raise title.error("the title says that lengths are in bohr. Convert them to ångström.")
     if len(rows) > count:
@@ -46,11 +44,7 @@ def _looks_like_atom(line: Line) -> bool:
 def _atom(line: Line) -> Atom:
     from pyscf.data.elements import ELEMENTS
 
-    words = (
-        re.split(r"\s*,\s+|\s+", line.text)
-        if len(line.text.split()) >= 4
-        else re.split(r"\s*,\s*", line.text)
-    )
+    words = re.split(r"\s*,\s+|\s+", line.text) if len(line.text.split()) >= 4 else re.split(r"\s*,\s*", line.text)
     if len(words) < 4 or ("," in line.text and len(words) > 4):
         raise line.error("expected an element and three coordinates.")
     names = {**{str(z): name for z, name in enumerate(ELEMENTS)}, **{name.upper(): name for name in ELEMENTS}}

@@ -13,13 +13,15 @@ class Circuit(Pytree):
     With no sector, M = exp(−i `mixer_angle` ΣX). With one, M applies `exchange_gates` to each of the
     sector's groups. Either M is a symmetric matrix, and so is the matrix of outcome probabilities.
 
-    `phases` may carry a leading axis, with one model for each start state.
+    `phases` may carry a leading axis, with one model for each start state. In a schedule, `mixer_angle` has an
+    entry for each layer, and `scales` multiplies E between each two mixers. The first E is only a global phase.
     """
 
     phases: Ising
     mixer_angle: Any
     layers: int = static()
     sector: Sector | None = static(default=None)
+    scales: Any = None
 
     @property
     def space(self) -> Space:

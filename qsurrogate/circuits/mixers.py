@@ -28,7 +28,11 @@ class Dense(Pytree):
 
     @property
     def size(self) -> int:
-        return len(self.matrix)
+        return self.matrix.shape[-1]
+
+    def at(self, layer: jax.Array) -> "Dense":
+        """The factor of one layer of a schedule."""
+        return Dense(self.matrix[layer])
 
     def apply(self, state: jax.Array) -> jax.Array:
         """Acts on the middle axis of (before, size, after)."""
@@ -47,6 +51,10 @@ class Exchanges(Pytree):
     @property
     def size(self) -> int:
         return self.partners.shape[1]
+
+    def at(self, layer: jax.Array) -> "Exchanges":
+        """The factor of one layer of a schedule."""
+        return self.replace(angles=self.angles[layer])
 
     def apply(self, state: jax.Array) -> jax.Array:
         """Acts on the middle axis of (before, size, after)."""
@@ -79,19 +87,29 @@ def mixer_factors(circuit: Circuit, dtype: Any, narrow: bool) -> tuple[Factor, .
     rest = circuit.phases.n - last
     count = max(1, rest // 3 if narrow and rest >= 12 else -(-rest // 3))
     widths = [len(part) for part in np.array_split(range(rest), count)][:: -1 if narrow else 1]
+    return tuple(Dense(_rotations(angle, width)) for width in [*widths, last] if width)
+
+
+@functools.partial(jnp.vectorize, excluded={1}, signature="()->(a,a)")
+def _rotations(angle: jax.Array, width: int) -> jax.Array:
     cos, sin = jnp.cos(angle), jnp.sin(angle)
-    rotation = jnp.array([[cos, -sin], [sin, cos]])
-    return tuple(Dense(functools.reduce(jnp.kron, [rotation] * width)) for width in [*widths, last] if width)
+    return functools.reduce(jnp.kron, [jnp.array([[cos, -sin], [sin, cos]])] * width)
 
 
 def _exchange_factor(group: Sector, angle: jax.Array) -> Factor:
     if group.size == 1:
-        return Dense(jnp.ones((1, 1), angle.dtype))
+        return Dense(jnp.ones((*angle.shape, 1, 1), angle.dtype))
     sites, shares = zip(*exchange_gates(group.n), strict=True)
-    factor = Exchanges(_partners(group), jnp.asarray(sites), angle * jnp.asarray(shares, angle.dtype))
+    factor = Exchanges(
+        _partners(group), jnp.asarray(sites), jnp.multiply.outer(angle, jnp.asarray(shares, angle.dtype))
+    )
     if group.size > _DENSE_STATES:
         return factor
-    return Dense(factor.apply(jnp.eye(group.size, dtype=angle.dtype)[None])[0])
+
+    def matrix(angles: jax.Array) -> jax.Array:
+        return factor.replace(angles=angles).apply(jnp.eye(group.size, dtype=angle.dtype)[None])[0]
+
+    return Dense(jnp.vectorize(matrix, signature="(g)->(a,a)")(factor.angles))
 
 
 def _partners(group: Sector) -> jax.Array:

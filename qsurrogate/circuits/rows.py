@@ -21,16 +21,14 @@ class RowTable(Pytree):
     batch: int = static()
 
     @classmethod
-    def empty(
-        cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int
-    ) -> "RowTable | None":
+    def empty(cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int) -> "RowTable | None":
         """A table for `n_steps` measurements of `n_chains`, or None if it cannot pay or would not fit."""
         size = simulator.size
         batch = min(size, max(2**16 // size, min(n_chains // 4, 2**19 // size), 1))
         capacity = min(size, (n_chains + batch) * n_steps, MAX_ENTRIES // size)
         if (n_steps == 1 and n_chains <= size) or capacity < min(size, 2 * n_chains):
             return None
-        rows = jnp.zeros((capacity + batch, size), simulator.cos.dtype)
+        rows = jnp.zeros((capacity + batch, size), simulator.dtype)
         slots = jnp.full(size, -1, jnp.int32)
         promise = jnp.nan_to_num(promise.astype(jnp.float32))
         return cls(simulator, promise, slots, rows, jnp.int32(0), batch)

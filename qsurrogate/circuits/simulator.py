@@ -35,8 +35,9 @@ class Simulator(Pytree):
     Build it with `Simulator.of`. Start states and outcomes are positions in the circuit's space.
     """
 
-    cos: jax.Array  # (1, size), or (starts, size) for a circuit with one model for each start
-    sin: jax.Array
+    # The cosine and sine of the phases or, in a schedule, the phases. Each has one row, or one for each start.
+    diagonal: tuple[jax.Array, ...]
+    scales: jax.Array | None
     wide: tuple[Factor, ...]
     narrow: tuple[Factor, ...]
     layers: int = static()
@@ -51,15 +52,22 @@ class Simulator(Pytree):
             phases = models.energies(space)[None]
         else:
             phases = jax.vmap(lambda model: model.energies(space))(models)
-        # Whole turns go before the cast, so that large energies keep their precision.
-        phases = (phases - 2 * jnp.pi * jnp.round(phases / (2 * jnp.pi))).astype(dtype)
         wide = mixer_factors(circuit, dtype, narrow=False)
         narrow = wide if circuit.sector else mixer_factors(circuit, dtype, narrow=True)
-        return cls(jnp.cos(phases), jnp.sin(phases), wide, narrow, circuit.layers)
+        if circuit.scales is not None:
+            scales = jnp.pad(circuit.scales, (0, 1)).astype(dtype)
+            return cls((phases.astype(dtype),), scales, wide, narrow, circuit.layers)
+        # Whole turns go before the cast, so that large energies keep their precision.
+        phases = (phases - 2 * jnp.pi * jnp.round(phases / (2 * jnp.pi))).astype(dtype)
+        return cls((jnp.cos(phases), jnp.sin(phases)), None, wide, narrow, circuit.layers)
+
+    @property
+    def dtype(self) -> Any:
+        return self.diagonal[0].dtype
 
     @property
     def size(self) -> int:
-        return self.cos.shape[1]
+        return self.diagonal[0].shape[1]
 
     def probabilities(self, starts: jax.Array) -> jax.Array:
         """The distribution of outcomes from each start: (starts,) -> (starts, size)."""
@@ -88,33 +96,36 @@ class Simulator(Pytree):
         tail = factors[-1].size if trailing else 1
         shape = (self.size // tail, width, tail)
 
-        def mix(part: jax.Array) -> jax.Array:
+        def mix(part: jax.Array, factors: tuple[Factor, ...]) -> jax.Array:
             before = 1
             for factor in factors[: len(factors) - trailing]:
                 part = factor.apply(part.reshape(before, factor.size, -1))
                 before *= factor.size
             return (factors[-1].apply(part.reshape(-1, tail, 1)) if trailing else part).reshape(shape)
 
-        def layer(state: Pair, diagonal: Pair) -> Pair:
+        def layer(number: jax.Array, state: Pair, diagonal: list[jax.Array]) -> Pair:
             # The diagonal follows the mixer here: the first one is a global phase, and the last is not seen.
-            (real, imag), (cos, sin) = map(mix, state), diagonal
+            mixer = factors
+            if self.scales is not None:
+                mixer, angles = tuple(factor.at(number) for factor in factors), self.scales[number] * diagonal[0]
+                diagonal = [jnp.cos(angles), jnp.sin(angles)]
+            (real, imag), (cos, sin) = (mix(part, mixer) for part in state), diagonal
             return cos * real + sin * imag, cos * imag - sin * real
 
         def start(lane: jax.Array) -> Pair:
             high, low = jnp.divmod(starts[lane], tail)
-            zeros = jnp.zeros(shape, self.cos.dtype)
+            zeros = jnp.zeros(shape, self.dtype)
             return zeros.at[high, jnp.arange(width), low].set(1), zeros
 
-        def diagonal(lane: jax.Array) -> Pair:
-            cos, sin = (rows if len(rows) == 1 else rows[lane] for rows in (self.cos, self.sin))
-            return cos.reshape(-1, shape[0], tail).swapaxes(0, 1), sin.reshape(-1, shape[0], tail).swapaxes(
-                0, 1
-            )
+        def diagonal(lane: jax.Array) -> list[jax.Array]:
+            parts = (rows if len(rows) == 1 else rows[lane] for rows in self.diagonal)
+            return [part.reshape(-1, shape[0], tail).swapaxes(0, 1) for part in parts]
+
+        def advance(number: jax.Array, states: list[Pair]) -> list[Pair]:
+            return [layer(number, *lane) for lane in zip(states, diagonals, strict=True)]
 
         diagonals = list(map(diagonal, lanes))
-        states = jax.lax.fori_loop(
-            0, self.layers, lambda _, states: list(map(layer, states, diagonals)), list(map(start, lanes))
-        )
+        states = jax.lax.fori_loop(0, self.layers, advance, list(map(start, lanes)))
         return [(real**2 + imag**2).swapaxes(0, 1).reshape(width, self.size) for real, imag in states]
 
 

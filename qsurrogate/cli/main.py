@@ -1,21 +1,24 @@
 """Runs a command, and turns what goes wrong into one line and an exit status."""
 
 import importlib
+import logging
 import os
 import pathlib
 import sys
 from collections.abc import Sequence
 
 from qsurrogate.cli.options import parser
-from qsurrogate.errors import InputError
+from qsurrogate.errors import DeviceError, InputError
 
-NOT_CONVERGED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, INTERRUPTED = 1, 2, 3, 130
 
 
 def _configure_jax() -> None:
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    # JAX would print a traceback for a device's error, which is reported below in one line.
+    logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qsurrogate")
         try:
@@ -30,12 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         _configure_jax()
-        return (
-            0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
-        )
-    except InputError as error:
+        return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
+    except (InputError, DeviceError) as error:
         print(f"qsurrogate: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return BAD_INPUT if isinstance(error, InputError) else DEVICE_STOPPED
     except KeyboardInterrupt as interrupt:
         print(f"qsurrogate: interrupted. {interrupt}".strip(), file=sys.stderr)
         return INTERRUPTED

@@ -19,16 +19,18 @@ def _number(kind: Callable[[str], Any], least: float = -1e9, most: float = 1e9) 
             value = math.nan
         if not least <= value <= most:
             noun = "an integer" if kind is int else "a number"
-            raise argparse.ArgumentTypeError(
-                f"expected {noun} from {least:.10g} to {most:.10g}, but got {text!r}"
-            )
+            raise argparse.ArgumentTypeError(f"expected {noun} from {least:.10g} to {most:.10g}, but got {text!r}")
         return value
 
     return convert
 
 
-def _add_output(command: argparse.ArgumentParser, plot: str) -> None:
+def _add_seed(command: argparse.ArgumentParser) -> None:
     command.add_argument("--seed", type=_number(int, 0, 2**32 - 1), default=0, help="default: 0")
+
+
+def _add_output(command: argparse.ArgumentParser, plot: str) -> None:
+    _add_seed(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument("--plot", metavar="FILE", help=f"draw {plot} (.png, .pdf or .svg)")
     command.add_argument("--overwrite", action="store_true", help="let --plot replace a file")
@@ -74,13 +76,42 @@ def _add_run(commands: Any) -> None:
     )
     group.add_argument("--charge", type=_number(int), help="for an XYZ file; default: 0")
     group.add_argument("--basis", help="for an XYZ file; default: sto-3g")
-    group.add_argument(
-        "--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0"
-    )
-    group.add_argument(
-        "--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all"
-    )
+    group.add_argument("--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0")
+    group.add_argument("--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all")
     _add_training(run)
+    group = run.add_argument_group("a quantum device")
+    group.add_argument("--backend", help="aer, a fake device such as fake_fez, or a real one such as ibm_fez")
+    group.add_argument("--mode", choices=["job", "batch", "session"], help="default: job")
+    group.add_argument("--couplings", choices=["all", "native"], help="those that the circuit has; default: all")
+    group.add_argument("--budget", type=_number(float, 0), metavar="SECONDS", help="default on a real device: 600")
+    group.add_argument(
+        "--journal", metavar="FILE", help="keeps the shots; default on a real device: qsurrogate-jobs.sqlite"
+    )
+    group.add_argument(
+        "--estimate", action="store_true", default=None, help="print the cost of a step, and send nothing"
+    )
+
+
+def _add_gaps(commands: Any) -> None:
+    gaps = commands.add_parser("gaps", help="compare the spectral gaps of proposals on random instances")
+    gaps.add_argument("--sizes", type=_number(int, 2), nargs="+", default=[3, 4, 5, 6, 7], help="default: 3 4 5 6 7")
+    gaps.add_argument("--instances", type=_number(int, 1), default=50, help="of each size; default: 50")
+    gaps.add_argument("--beta", type=_number(float, 0, 100), default=1.0, help="inverse temperature; default: 1")
+    gaps.add_argument(
+        "--proposals",
+        default="ABDHQS",
+        metavar="LETTERS",
+        help='A to N as in the paper, Q, S, or "all"; default: ABDHQS',
+    )
+    _add_output(gaps, "the mean gaps")
+
+
+def _add_figures(commands: Any) -> None:
+    figures = commands.add_parser("figures", help="redraw the paper's figures and its Table S1")
+    figures.add_argument("folder")
+    figures.add_argument("--quick", action="store_true", help="use small sizes and few instances")
+    figures.add_argument("--overwrite", action="store_true", help="replace figures that are there")
+    _add_seed(figures)
 
 
 def _add_scan(commands: Any) -> None:
@@ -94,10 +125,10 @@ def _add_scan(commands: Any) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(
-        prog="qsurrogate", description="Quantum-enabled variational Monte Carlo with Ising surrogates."
-    )
+    top = _Parser(prog="qsurrogate", description="Quantum-enabled variational Monte Carlo with Ising surrogates.")
     commands = top.add_subparsers(dest="command", required=True)
     _add_run(commands)
     _add_scan(commands)
+    _add_gaps(commands)
+    _add_figures(commands)
     return top

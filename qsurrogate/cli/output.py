@@ -8,12 +8,14 @@ import os
 import pathlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tqdm
 
-from qsurrogate import vmc
 from qsurrogate.errors import InputError
+
+if TYPE_CHECKING:
+    from qsurrogate import vmc
 
 
 def check_plot(options: argparse.Namespace) -> None:
@@ -23,9 +25,13 @@ def check_plot(options: argparse.Namespace) -> None:
     path = pathlib.Path(options.plot)
     if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
         raise InputError(f"--plot needs the name of a .png, .pdf or .svg file, unlike {options.plot!r}.")
+    check_writable(path, options.overwrite)
+
+
+def check_writable(path: pathlib.Path, overwrite: bool) -> None:
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"{path} cannot be written: its folder is missing or read-only.")
-    if path.exists() and not options.overwrite:
+    if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
 
 
@@ -42,23 +48,21 @@ def save_plot(options: argparse.Namespace, name: str, *arguments: Any) -> None:
 
 
 def bar(options: argparse.Namespace, **settings: Any) -> tqdm.tqdm:
-    return tqdm.tqdm(
-        leave=False, mininterval=0.5, disable=options.json and not sys.stderr.isatty(), **settings
-    )
+    return tqdm.tqdm(leave=False, mininterval=0.5, disable=options.json and not sys.stderr.isatty(), **settings)
 
 
 @contextlib.contextmanager
-def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, vmc.Info], None]]:
+def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, "vmc.Info"], None]]:
     with bar(options, desc="compiling", total=options.max_steps, unit="step") as shown:
 
-        def advance(done: int, info: vmc.Info) -> None:
+        def advance(done: int, info: "vmc.Info") -> None:
             shown.set_description(f"energy {info.energy:.6f}", refresh=False)
             shown.update(done - shown.n)
 
         yield advance
 
 
-def figures(result: vmc.Result, variational: float | None, exact: float | None) -> dict[str, Any]:
+def figures(result: "vmc.Result", variational: float | None, exact: float | None) -> dict[str, Any]:
     numbers = {
         "energy": result.energy.mean,
         "error": result.energy.error,
@@ -69,9 +73,7 @@ def figures(result: vmc.Result, variational: float | None, exact: float | None) 
         "extrapolated_energy": result.extrapolation.energy,
         "extrapolated_error": result.extrapolation.error,
     }
-    finite = {
-        name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()
-    }
+    finite = {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
     return finite | {"converged": result.converged, "steps": len(result.history["energy"])}
 
 

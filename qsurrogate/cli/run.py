@@ -9,26 +9,31 @@ import time
 import jax
 
 from qsurrogate import vmc
-from qsurrogate.cli import output, systems
+from qsurrogate.cli import backends, output, systems
+from qsurrogate.errors import DeviceError
 
 
 def main(options: argparse.Namespace) -> bool:
     output.check_plot(options)
     system = systems.system(options)
-    setup = systems.setup(options, system.hamiltonian, system.molecular)
-    result = _train(options, setup)
+    with backends.proposal(options) as proposal:
+        setup = systems.setup(options, system.hamiltonian, system.molecular, proposal)
+        if proposal and options.backend:
+            cost = backends.estimate(proposal, setup)
+            words = ", ".join(f"{name.replace('_', ' ')} {value:.0f}" for name, value in cost.items())
+            print(f"estimate for each step of training: {words}", file=sys.stderr)
+            if options.estimate:
+                output.print_json(cost)
+                return True
+        result = _train(options, setup)
     variational, exact = vmc.exact_check(setup, result.variables)
     if options.json:
-        output.print_json(
-            {"system": system.title, "seed": options.seed} | output.figures(result, variational, exact)
-        )
+        output.print_json({"system": system.title, "seed": options.seed} | output.figures(result, variational, exact))
     else:
         _summarise(system, result, variational, exact)
     output.save_plot(options, "convergence", result, exact, system.title)
     if not result.converged:
-        print(
-            f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr
-        )
+        print(f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr)
     return result.converged
 
 
@@ -44,30 +49,24 @@ def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
                 checkpoint_seconds=30 if options.checkpoint else None,
                 callback=advance,
             )
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, DeviceError) as stop:
         if not any(pathlib.Path(folder).glob("step_*")):
             raise
-        raise KeyboardInterrupt(f"To resume, repeat the command with --checkpoint {folder}") from None
+        raise type(stop)(f"{stop} To resume, repeat the command with --checkpoint {folder}".strip()) from None
 
 
-def _summarise(
-    system: systems.System, result: vmc.Result, variational: float | None, exact: float | None
-) -> None:
+def _summarise(system: systems.System, result: vmc.Result, variational: float | None, exact: float | None) -> None:
     unit, (limit, error, reason) = " hartree" * system.molecular, result.extrapolation
     rows = {"sampled energy": f"{result.energy.mean:.8f} ± {result.energy.error:.1e}{unit}"}
     if variational is not None and exact is not None:
-        relative = (
-            f", relative {abs((variational - exact) / exact):.1e}" if exact and not system.molecular else ""
-        )
+        relative = f", relative {abs((variational - exact) / exact):.1e}" if exact and not system.molecular else ""
         rows["by full summation"] = f"{variational:.8f}"
         rows["exact energy"] = f"{exact:.8f}"
         rows["above exact"] = f"{variational - exact:.1e}{unit}{relative}"
-    rows["at zero variance"] = (
-        f"withheld: {reason}" if reason else f"{limit:.8f} ± {error:.1e} (not variational)"
-    )
+    rows["at zero variance"] = f"withheld: {reason}" if reason else f"{limit:.8f} ± {error:.1e} (not variational)"
     steps = len(result.history["energy"])
     print(
-        f"{system.title}: {system.hamiltonian.n} qubits, {'' if result.converged else 'NOT '}converged after {steps} steps"
+        f"{system.title}: {system.hamiltonian.n} qubits, {'' if result.converged else 'NOT '}converged, {steps} steps"
     )
     for name, text in rows.items():
         print(f"  {name:<19}{text}")

@@ -20,7 +20,7 @@ def main(options: argparse.Namespace) -> bool:
     integrals = getattr(chemistry, options.system)
     for end in ends:  # A bad end is refused before any training.
         integrals(end)
-    setup = functools.partial(systems.setup, options, molecular=True)
+    setup = functools.partial(systems.setup, options, molecular=True, proposal=systems.simulated(options))
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
     if not options.json:
         print(f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}")

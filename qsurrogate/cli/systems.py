@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from qsurrogate import chemistry, vmc
 from qsurrogate.errors import InputError
 from qsurrogate.models import RBM
-from qsurrogate.proposals import Trotter
+from qsurrogate.proposals import Proposal, Trotter
 
 
 class System(NamedTuple):
@@ -44,20 +44,24 @@ def system(options: argparse.Namespace) -> System:
         raise InputError(f"--{min(stray)} does not apply to {kind}, which takes --{', --'.join(defaults)}.")
     settings = defaults | given
     built = build(*paths, **settings)
-    title = ", ".join(
-        [options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)]
-    )
+    title = ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
     molecular = isinstance(built, chemistry.Integrals)
     return System(title, built.hamiltonian() if molecular else built, molecular)
 
 
-def setup(options: argparse.Namespace, hamiltonian: vmc.Operator, molecular: bool) -> vmc.Setup:
+def simulated(options: argparse.Namespace) -> Proposal | None:
+    return Trotter() if options.proposal == "quantum" else None
+
+
+def setup(
+    options: argparse.Namespace, hamiltonian: vmc.Operator, molecular: bool, proposal: Proposal | None
+) -> vmc.Setup:
     large = hamiltonian.space.size > 4096
     positive = options.system.lower() == "tfim" and not hamiltonian.guess.any()
     alpha = (1 if large else 2) if options.alpha is None else options.alpha
     return vmc.Setup.of(
         hamiltonian,
         RBM(alpha, param_dtype=float if positive else complex),
-        Trotter() if options.proposal == "quantum" else None,
+        proposal,
         n_samples=options.samples or (4096 if large and molecular else 1024),
     )

@@ -1,26 +1,42 @@
-"""Metropolis chains on an Ising model, their exact matrices, and diagnostics."""
+"""Metropolis chains on an Ising model, their exact matrices, and their analysis."""
 
+from qsurrogate.markov.analysis import mixing_time_bounds, move_rate, profile, scaling
 from qsurrogate.markov.chains import Chains, propose, sample
-from qsurrogate.markov.combinators import Mixture, Palindrome, Repeat, Restricted
-from qsurrogate.markov.diagnostics import effective_sample_size
-from qsurrogate.markov.matrices import MAX_MATRIX_STATES, proposal_matrix, spectral_gap, transition_matrix
-from qsurrogate.markov.metropolis import ChainState, accept, init, step
+from qsurrogate.markov.combinators import Mixture, MultipleTry, Palindrome, Repeat, Restricted
+from qsurrogate.markov.diagnostics import autocorrelation_time, distance_to_target, effective_sample_size
+from qsurrogate.markov.matrices import proposal_matrix, sparse_transition_matrix, transition_matrix
+from qsurrogate.markov.metropolis import ChainState, init, step
+from qsurrogate.markov.spectra import gap, spectral_gap
+from qsurrogate.markov.structure import classify, stationary_distribution
+from qsurrogate.markov.tuning import tune
+from qsurrogate.proposals.base import accept
 
 __all__ = [
-    "MAX_MATRIX_STATES",
     "ChainState",
     "Chains",
     "Mixture",
+    "MultipleTry",
     "Palindrome",
     "Repeat",
     "Restricted",
     "accept",
+    "autocorrelation_time",
+    "classify",
+    "distance_to_target",
     "effective_sample_size",
+    "gap",
     "init",
+    "mixing_time_bounds",
+    "move_rate",
+    "profile",
     "proposal_matrix",
     "propose",
     "sample",
+    "scaling",
+    "sparse_transition_matrix",
     "spectral_gap",
+    "stationary_distribution",
     "step",
     "transition_matrix",
+    "tune",
 ]

@@ -1,19 +1,20 @@
 """Running chains."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, spin_array
+from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import ChainState, check_arguments, init, step
 from qsurrogate.proposals import Proposal
-from qsurrogate.spins import check_inside
+from qsurrogate.spins import Space, check_inside
 
-MAX_RECORDED_SPINS = 2**32
+MAX_RECORDED_BYTES = 2**32
 
 
 class Chains(NamedTuple):
@@ -41,7 +42,8 @@ def propose(key: jax.Array, proposal: Proposal, ising: Ising, spins: jax.Array) 
         (3, 6)
     """
     check_arguments(proposal, ising)
-    return _propose(key, proposal, ising, _checked_spins("spins", spins, proposal, ising))
+    with own_errors():
+        return _propose(key, proposal, ising, _checked_spins("spins", spins, proposal, ising))
 
 
 @jax.jit
@@ -77,24 +79,42 @@ def sample(
         if n_chains not in (None, len(start)):
             raise InputError(f"`n_chains` is {n_chains}, but `start` has {len(start)} rows. Leave it out.")
         n_chains = len(start)
+    n_chains, n_steps = check_length(n_chains, n_steps, ising.n)
+    key, start = _start(key, proposal.space(ising.n), start, n_chains)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((key, proposal, ising, start)))
+    with own_errors():
+        record = None if traced else proposal.chains(key, ising, start, n_steps)
+        return _chains(ising, start, *(record or _sample(key, proposal, ising, start, n_steps)))
+
+
+def check_length(n_chains: Any, n_steps: Any, n: int) -> tuple[int, int]:
     n_chains, n_steps = check_count("n_chains", n_chains), check_count("n_steps", n_steps)
-    if n_chains * n_steps * ising.n > MAX_RECORDED_SPINS:
+    if n_chains * n_steps * (n + 10) > MAX_RECORDED_BYTES:
         raise TooLargeError(
-            f"{n_chains} chains of {n_steps} steps would record more than 2^32 spins. Sample in pieces, "
+            f"{n_chains} chains of {n_steps} steps would record more than 4 GiB. Sample in pieces, "
             "passing the last configurations as `start`."
         )
-    return _sample(key, proposal, ising, start, n_chains, n_steps)
+    return n_chains, n_steps
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
-def _sample(
-    key: jax.Array, proposal: Proposal, ising: Ising, start: jax.Array | None, n_chains: int, n_steps: int
-) -> Chains:
-    def advance(state: ChainState, key: jax.Array) -> tuple[ChainState, Chains]:
-        new, accepted = step(key, proposal, ising, state)
-        return new, Chains(new.spins, ising.energy(new.spins), accepted, (new.spins != state.spins).any(1))
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def _start(key: jax.Array, space: Space, start: jax.Array | None, n_chains: int) -> tuple[jax.Array, jax.Array]:
+    key, start_key = jax.random.split(key)
+    return key, space.random(start_key, n_chains) if start is None else start.astype(jnp.int8)
 
-    keys = jax.random.split(key, n_steps + 1)
-    spins = proposal.space(ising.n).random(keys[0], n_chains) if start is None else start.astype(jnp.int8)
-    _, record = jax.lax.scan(advance, init(proposal, ising, spins, n_steps), keys[1:])
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), record)
+
+@functools.partial(jax.jit, static_argnums=4)
+def _sample(key: jax.Array, proposal: Proposal, ising: Ising, start: jax.Array, n_steps: int) -> tuple[Any, ...]:
+    def advance(state: ChainState, key: jax.Array) -> tuple[ChainState, tuple[jax.Array, jax.Array]]:
+        state, accepted = step(key, proposal, ising, state)
+        return state, (state.spins, accepted)
+
+    record = jax.lax.scan(advance, init(proposal, ising, start, n_steps), jax.random.split(key, n_steps))[1]
+    return tuple(rows.swapaxes(0, 1) for rows in record)
+
+
+@jax.jit
+def _chains(ising: Ising, start: jax.Array, spins: jax.Array, accepted: jax.Array) -> Chains:
+    rows = spins.reshape(-1, ising.n)
+    energies = jax.lax.map(ising.energy, rows, batch_size=2**12).reshape(accepted.shape)
+    return Chains(spins, energies, accepted, (spins != jnp.concatenate([start[:, None], spins[:, :-1]], 1)).any(2))

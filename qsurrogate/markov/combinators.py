@@ -13,7 +13,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.markov.metropolis import ChainState, step, step_matrix
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.base import random_index
+from qsurrogate.proposals.base import Reversible, accept, random_index
 from qsurrogate.spins import Sector
 
 
@@ -34,19 +34,20 @@ def _advance(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState
     return step(key, proposal, ising, state)[0]
 
 
-class _Steps(Proposal):
-    """Whole Metropolis steps of `parts`. The result is reversible with respect to φ and needs no test."""
+class _Steps(Reversible):
+    """Whole Metropolis steps of `parts`."""
 
     parts: Sequence[Proposal]
 
     def __post_init__(self) -> None:
         self._set(sector=_common_sector(self.parts), parts=tuple(self.parts))
 
+    def check(self, n: int) -> None:
+        for part in self.parts:
+            part.check(n)
+
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> tuple[Any, ...]:
         return tuple(part.prepare(ising, n_chains, n_steps) for part in self.parts)
-
-    def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
-        return jnp.zeros(len(spins), ising.dtype)
 
     def _step(
         self, chosen: jax.Array, key: jax.Array, ising: Ising, spins: jax.Array, memories: Any
@@ -88,21 +89,65 @@ class Mixture(_Steps):
         return jnp.stack([step_matrix(part, ising) for part in self.parts]).mean(0)
 
 
-class Repeat(Proposal):
-    """`count` Metropolis steps of `proposal`. The count may be traced."""
-
+class _Wrapper(Proposal):
     proposal: Proposal
-    count: Any
 
     def __post_init__(self) -> None:
         self._set(sector=_common_sector([self.proposal]))
-        if (count := concrete(self.count)) is not None:
-            check_count("count", count.tolist())
 
-    tested_energy = _Steps.tested_energy
+    def check(self, n: int) -> None:
+        self.proposal.check(n)
 
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
         return self.proposal.prepare(ising, n_chains, n_steps)
+
+
+class MultipleTry(_Wrapper, Reversible):
+    """Multiple-try Metropolis: draws `tries` proposals, and chooses among them by their weight in φ.
+
+    A step calls `proposal` 2 · tries − 1 times. Its matrix is estimated from `draws` steps out of each state.
+    """
+
+    tries: int = static(default=4)
+    draws: int = static(default=4096)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("tries", self.tries)
+        check_count("draws", self.draws)
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
+        return self.proposal.prepare(ising, n_chains, n_steps * (2 * self.tries - 1))
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        def pool(key: jax.Array, start: jax.Array, memory: Any, count: int) -> tuple[Any, Any]:
+            def once(memory: Any, key: jax.Array) -> tuple[Any, Any]:
+                ends, memory = self.proposal.move(key, ising, start, memory)
+                return memory, (ends, -self.proposal.tested_energy(ising, ends))
+
+            return jax.lax.scan(once, memory, jax.random.split(key, count))
+
+        out_key, choice_key, back_key, test_key = jax.random.split(key, 4)
+        memory, (candidates, logs) = pool(out_key, spins, memory, self.tries)
+        chosen = candidates[jax.random.categorical(choice_key, logs, axis=0), jnp.arange(len(spins))]
+        memory, (_, back) = pool(back_key, chosen, memory, self.tries - 1)
+        back = jnp.vstack([back, -self.proposal.tested_energy(ising, spins)])
+        accepted = accept(test_key, jax.nn.logsumexp(logs, 0) - jax.nn.logsumexp(back, 0))
+        return jnp.where(accepted[:, None], chosen, spins), memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        return self.counted_matrix(ising, self.draws)
+
+
+class Repeat(_Wrapper, Reversible):
+    """`count` Metropolis steps of `proposal`. The count may be traced."""
+
+    count: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (count := concrete(self.count)) is not None:
+            check_count("count", count.tolist())
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def once(number: jax.Array, state: ChainState) -> ChainState:
@@ -115,20 +160,13 @@ class Repeat(Proposal):
         return jax.lax.fori_loop(1, self.count, lambda _, matrix: matmul(matrix, once), once)
 
 
-class Restricted(Proposal):
+class Restricted(_Wrapper):
     """`proposal`, but a chain stays put unless both its state and the proposed one are `allowed`.
 
     `allowed` maps spins of shape (chains, n) to booleans, and must be hashable.
     """
 
-    proposal: Proposal
     allowed: Callable[[jax.Array], jax.Array] = static()
-
-    def __post_init__(self) -> None:
-        self._set(sector=_common_sector([self.proposal]))
-
-    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
-        return self.proposal.prepare(ising, n_chains, n_steps)
 
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
         return self.proposal.tested_energy(ising, spins)

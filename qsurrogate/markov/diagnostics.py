@@ -1,10 +1,15 @@
 """How much a set of chains is worth."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate._checks import real_array
 from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising
+from qsurrogate.spins import Sector, space_of
 
 
 def effective_sample_size(values: jax.Array) -> jax.Array:
@@ -25,3 +30,30 @@ def effective_sample_size(values: jax.Array) -> jax.Array:
     pairs = jnp.pad(covariance, (0, steps % 2)).reshape(-1, 2).sum(1)
     time = 2 * jnp.sum(pairs * jnp.cumprod(pairs > 0)) / covariance[0] - 1
     return values.size / jnp.where(time > 1, time, 1)
+
+
+def autocorrelation_time(values: jax.Array) -> jax.Array:
+    """The steps that `values`, of shape (chains, steps), take to give one independent sample. At least 1."""
+    return np.size(values) / effective_sample_size(values)
+
+
+def distance_to_target(
+    spins: jax.Array, ising: Ising, counts: Any, *, sector: Sector | None = None, order: int = 2
+) -> np.ndarray:
+    """The norm of (histogram of each chain's first `count` samples − φ), of shape (chains, counts).
+
+    Args:
+        spins: of shape (chains, steps, n).
+        order: 2 gives the paper's measure, and 1 twice the total variation distance.
+    """
+    space, counts = space_of(sector, ising.n), np.asarray(counts)
+    if np.ndim(spins) != 3 or spins.shape[2] != ising.n:
+        raise InputError(f"`spins` must have shape (chains, steps, {ising.n}), but has shape {np.shape(spins)}.")
+    if counts.ndim != 1 or counts.dtype.kind not in "iu" or counts.min() < 1 or counts.max() > spins.shape[1]:
+        raise InputError(f"`counts` must be a list of integers from 1 to {spins.shape[1]}.")
+    target = np.asarray(ising.probabilities(space))
+
+    def distance(visits: np.ndarray) -> float:
+        return float(np.linalg.norm(np.bincount(visits, minlength=space.size) / len(visits) - target, order))
+
+    return np.array([[distance(chain[:count]) for count in counts] for chain in np.asarray(space.index(spins))])

@@ -1,14 +1,14 @@
 """Exact matrices of small chains. They are row-stochastic, in the order of the proposal's space."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
-from qsurrogate._checks import check_finite, concrete, real_array
-from qsurrogate.errors import InputError
+from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import Ising
-from qsurrogate.markov.metropolis import check_arguments, step_matrix
+from qsurrogate.markov.metropolis import acceptance, check_arguments, step_matrix
 from qsurrogate.proposals import Proposal
+from qsurrogate.proposals.classical import Choice
 
 MAX_MATRIX_STATES = 2**13
 
@@ -33,28 +33,22 @@ def transition_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
     return _transition_matrix(proposal, ising)
 
 
-def spectral_gap(transitions: jax.Array) -> jax.Array:
-    """1 − max |λ| over all eigenvalues of a row-stochastic matrix but the leading one.
-
-    Example:
-        >>> round(float(spectral_gap(jnp.array([[0.9, 0.1], [0.3, 0.7]]))), 6)
-        0.4
-    """
-    matrix = real_array("transitions", transitions)
-    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not matrix.size:
-        raise InputError(f"`transitions` must be a square matrix, but has shape {matrix.shape}.")
-    check_finite("transitions", matrix)
-    if (values := concrete(matrix)) is not None and (
-        values.min() < -1e-6 or np.abs(values.sum(1) - 1).max() > 1e-3
-    ):
-        raise InputError(
-            "`transitions` must be row-stochastic: no negative entry, and every row sums to 1. "
-            "If its columns do, pass the transpose."
+def sparse_transition_matrix(proposal: Proposal, ising: Ising) -> sparse.csr_array:
+    """T of a proposal with few targets (`Local`, `PairFlip`, `Swap`, `Jump`), for up to 2²⁰ states."""
+    check_arguments(proposal, ising)
+    if not isinstance(proposal, Choice):
+        raise TooLargeError(
+            f"`{type(proposal).__name__}` has no sparse matrix, and a dense one holds {MAX_MATRIX_STATES} states "
+            "at most. Measure `autocorrelation_time` on the chains of `qs.sample` instead."
         )
-    return _spectral_gap(matrix)
+    proposal.space(ising.n).check_size(2**20, "hold in a sparse matrix", "Use `qs.sample` instead.")
+    table, chances = jax.device_get(_moves(proposal, ising))
+    rows = np.arange(len(table)).repeat(table.shape[1])
+    moves = sparse.csr_array((chances.ravel() / table.shape[1], (rows, table.ravel())), (len(table),) * 2)
+    return sparse.csr_array(moves + sparse.diags_array((1 - chances).mean(1)))
 
 
 @jax.jit
-def _spectral_gap(matrix: jax.Array) -> jax.Array:
-    moduli = jnp.abs(jnp.linalg.eigvals(matrix))
-    return jnp.maximum(1 - jnp.sort(jnp.append(moduli, 0))[-2], 0)
+def _moves(proposal: Choice, ising: Ising) -> tuple[jax.Array, jax.Array]:
+    table, energies = proposal.table(ising.n), ising.energies(proposal.space(ising.n))
+    return table, acceptance(energies[table] - energies[:, None])

@@ -9,6 +9,7 @@ from qsurrogate._checks import check_finite
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals import Proposal
+from qsurrogate.proposals.base import accept
 
 
 class ChainState(NamedTuple):
@@ -18,19 +19,12 @@ class ChainState(NamedTuple):
 
 def check_arguments(proposal: Proposal, ising: Ising) -> None:
     if not isinstance(proposal, Proposal):
-        raise InputError(
-            f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}."
-        )
+        raise InputError(f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}.")
     if not isinstance(ising, Ising):
         raise InputError(f"`ising` must be a `qs.Ising(fields, couplings)`, not a {type(ising).__name__}.")
     check_finite("ising", ising)
     check_finite("proposal", proposal)
     proposal.check(ising.n)
-
-
-def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """True with probability min(1, exp(log_ratio)). NaN rejects."""
-    return jnp.log1p(-jax.random.uniform(key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
 
 
 def init(proposal: Proposal, ising: Ising, spins: jax.Array, n_steps: int = 1) -> ChainState:
@@ -49,7 +43,16 @@ def step(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState) ->
 
 def step_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
     """The transition matrix of `step`."""
-    energies = proposal.tested_energy(ising, proposal.space(ising.n).states())
-    moves = proposal.matrix(ising) * jnp.exp(jnp.minimum(energies[:, None] - energies, 0))
+    return tested(proposal.matrix(ising), proposal.tested_energy(ising, proposal.space(ising.n).states()))
+
+
+def acceptance(rise: jax.Array) -> jax.Array:
+    """The probability that a proposal which raises the tested energy by `rise` is accepted."""
+    return jnp.exp(-jnp.maximum(rise, 0))
+
+
+def tested(proposals: jax.Array, energies: jax.Array) -> jax.Array:
+    """The transition matrix that a proposal matrix and its tested energies give."""
+    moves = proposals * acceptance(energies - energies[:, None])
     moves = jnp.fill_diagonal(moves, 0, inplace=False)
     return moves + jnp.diag(jnp.maximum(1 - moves.sum(1), 0))

@@ -18,9 +18,7 @@ def shard(array: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(array, PartitionSpec(_AXIS)) if device_count() > 1 else array
 
 
-def on_each_device(
-    function: Callable[[jax.Array, Any, Any], Any], key: jax.Array, split: Any, whole: Any
-) -> Any:
+def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Array, split: Any, whole: Any) -> Any:
     """`function(key, split, whole)` on each device's own rows of `split`, with a key of its own.
 
     Devices do not communicate. All results are split along their first axis.

@@ -6,9 +6,7 @@ import jax.numpy as jnp
 from qsurrogate.models.rbm import Params, hidden_angles, log_psi, visible_units
 
 
-def log_density_derivatives(
-    params: Params, x: jax.Array, other: jax.Array, beta: float = 1.0
-) -> tuple[Params, Params]:
+def log_density_derivatives(params: Params, x: jax.Array, other: jax.Array, beta: float = 1.0) -> tuple[Params, Params]:
     """Lemma 4's table: D(v, v') = ∂ log ρ(v, v') for the real and the imaginary part of each parameter.
 
     With t = tanh β(b + vW):
@@ -68,15 +66,11 @@ def expectation_gradient(
     summands = weights[:, None] * elements * ratios
 
     def column(between: jax.Array, diagonal: jax.Array) -> jax.Array:
-        return (
-            jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()
-        ).real
+        return (jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()).real
 
     real, imag = jax.tree.map(
         column,
         log_density_derivatives(params, connected, x[:, None], beta),
         log_density_derivatives(params, x, x, beta),
     )
-    return {
-        name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real
-    }
+    return {name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real}

@@ -15,6 +15,10 @@ from qsurrogate.proposals import Exchange, Jump, Local, Proposal, Swap, Sweep
 from qsurrogate.proposals.base import random_index
 
 
+def bonds(graph: Any) -> list[tuple[int, ...]]:
+    return checked_edges((edge for edge in graph.edges() if edge[0] != edge[1]), graph.n_nodes)
+
+
 class Untested(Proposal):
     """One to four moves, each from a random one of the symmetric `parts`, with no test in between.
 
@@ -46,8 +50,7 @@ class Moves(Pytree):
         if graph is not None:
             if graph.n_nodes not in (n, n // encoding.copies):
                 raise InputError(f"`graph` has {graph.n_nodes} nodes, but the Hilbert space has {n} sites.")
-            lattice = checked_edges((edge for edge in graph.edges() if edge[0] != edge[1]), graph.n_nodes)
-            edges = [(i + shift, j + shift) for shift in range(0, n, graph.n_nodes) for i, j in lattice]
+            edges = [(i + shift, j + shift) for shift in range(0, n, graph.n_nodes) for i, j in bonds(graph)]
         return cls(encoding, Sweep.over(n, sector=encoding.sector, edges=edges))
 
     def inside(self, proposal: Proposal) -> Proposal:
@@ -64,9 +67,7 @@ class Moves(Pytree):
     def jump(self, masks: jax.Array) -> Proposal:
         return self.inside(Jump(masks, sector=self.encoding.sector))
 
-    def run(
-        self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None
-    ) -> Proposal:
+    def run(self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None) -> Proposal:
         """A run on φ: `length` blocks of classical moves between two jumps, with `middle` halfway."""
         blocks = jnp.ceil(length / (2 if middle else 1)).astype(jnp.int32)
         if not self.encoding.exact:

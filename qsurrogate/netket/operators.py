@@ -65,16 +65,12 @@ def operator(source: Any) -> Operator:
         raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
     encoding, n = Encoding.of(source.hilbert), source.hilbert.size
     up, down = (int(level) for level in source.hilbert.local_states)
-    local = (
-        source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
-    )
+    local = source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
     if encoding.exact and hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on):
         return PauliSum.of(_pauli_terms(local), n, sector=encoding.sector).replace(levels=(up, down))
     if not isinstance(source, nk.operator.DiscreteJaxOperator):
         if not hasattr(source, "to_jax_operator"):
-            raise InputError(
-                f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`."
-            )
+            raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
         source = source.to_jax_operator()
     wrapped = Wrapped(n, source, encoding, sector=encoding.sector, levels=(up, down))
     if not _seems_hermitian(wrapped):

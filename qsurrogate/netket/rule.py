@@ -15,7 +15,7 @@ from qsurrogate.markov.combinators import when
 from qsurrogate.markov.sharding import device_count, on_each_device, shard
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
-from qsurrogate.netket.moves import Moves
+from qsurrogate.netket.moves import Moves, bonds
 from qsurrogate.netket.tuning import Tuning, passes_per_sample
 from qsurrogate.proposals import Proposal
 from qsurrogate.surrogate import Structure, fit
@@ -59,7 +59,7 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     Args:
         hilbert: a space of two-level sites, with any constraint.
         proposal: a step of it stands in the middle of each run; usually a circuit.
-        graph: the lattice. Exchanges then favour neighbours.
+        graph: the lattice. Exchanges then favour neighbours, and the fit settles much sooner.
         structure: sparse, tied or higher-order coefficients for the surrogate.
         surrogate: a fixed Ising model to use instead of a fitted one.
         sweeps: a fixed number of classical sweeps in each run, which turns adaptation off. With 0, every
@@ -70,6 +70,7 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     moves: Moves
     proposal: Proposal | None
     structure: Structure | None
+    coarse: Structure | None
     surrogate: Ising | None
     sweeps: int | None = struct.field(pytree_node=False)
     n_scouts: int = struct.field(pytree_node=False)
@@ -97,7 +98,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
             raise InputError(f"`structure` must come from `qs.surrogate.Structure.of({n}, ...)`.")
         check_finite("surrogate", surrogate)
         self.moves, self.proposal = Moves.of(encoding, graph), proposal
-        self.structure, self.surrogate = structure, surrogate
+        self.structure, self.surrogate, self.coarse = structure, surrogate, None
+        if graph is not None and structure is None:
+            self.coarse = Structure.by_separation(graph.n_nodes, bonds(graph), n // graph.n_nodes)
         self.sweeps = None if sweeps is None else check_count("sweeps", sweeps, 0 if proposal else 1)
         self.n_scouts = -(-check_count("n_scouts", n_scouts, 16) // device_count()) * device_count()
 
@@ -137,15 +140,11 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
 
         masks = scouts.jump_masks(state.scouts, state.tuning.length, self.moves.sweep.blocks_per_sweep)
         state = state.replace(masks=masks, offered=shard(jnp.zeros(len(spins), jnp.int32)))
-        return state.replace(
-            memory=on_each_device(prepare, state.key, spins, (self._run(state), state.ising))
-        )
+        return state.replace(memory=on_each_device(prepare, state.key, spins, (self._run(state), state.ising)))
 
     def init_state(self, sampler: Any, machine: Any, params: Any, key: jax.Array) -> SurrogateState:
         if sampler.hilbert != self.moves.encoding.hilbert:
-            raise InputError(
-                f"The rule is for {self.moves.encoding.hilbert}, but the sampler for {sampler.hilbert}."
-            )
+            raise InputError(f"The rule is for {self.moves.encoding.hilbert}, but the sampler for {sampler.hilbert}.")
         key, scout_key = jax.random.split(key)
         spins = shard(self.moves.encoding.random(scout_key, self.n_scouts))
         ising = self.surrogate or Ising.zeros(spins.shape[1], self.structure.terms if self.structure else ())
@@ -172,9 +171,12 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     def _refit(self, ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> Ising:
         if self.surrogate:
             return ising
-        return fit(
-            spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=0.05, steps=8
-        )
+        if self.coarse:
+            # One batch determines the few tied couplings, but only a small share of all n²/2.
+            rest = log_density + ising.energy(spins)
+            change = fit(spins, rest.astype(ising.dtype), weights=weights, structure=self.coarse, ridge=0.05, steps=6)
+            ising = jax.tree.map(jnp.add, ising, change)
+        return fit(spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=0.05, steps=8)
 
     def reset(self, sampler: Any, machine: Any, params: Any, sampler_state: Any) -> SurrogateState:
         state, log_density = sampler_state.rule_state, self.log_density(sampler, machine, params)
@@ -194,15 +196,11 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         )
         return self._prepared(state, chains)
 
-    def offer(
-        self, key: jax.Array, state: SurrogateState, spins: jax.Array
-    ) -> tuple[jax.Array, jax.Array, Any]:
+    def offer(self, key: jax.Array, state: SurrogateState, spins: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
         """Proposed spins, their log corrections, and the proposal's memory for the next offer."""
         share = 0.0 if self.sweeps == 0 else jnp.where(self.passes(state)[1], 1, _PLAIN_SHARE)
         plain = (self.moves.plain(), self.moves.jump(state.masks))
-        return on_each_device(
-            _offer, key, (spins, state.memory), (self._run(state), plain, state.ising, share)
-        )
+        return on_each_device(_offer, key, (spins, state.memory), (self._run(state), plain, state.ising, share))
 
     def transition(
         self, sampler: Any, machine: Any, params: Any, sampler_state: Any, key: jax.Array, σ: jax.Array
@@ -211,9 +209,7 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         return self.moves.encoding.to_states(spins, sampler.dtype), correction
 
 
-def _offer(
-    key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]
-) -> tuple[jax.Array, jax.Array, Any]:
+def _offer(key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]) -> tuple[jax.Array, jax.Array, Any]:
     (spins, memory), (run, plain, ising, share) = own, shared
     run_key, plain_key, choice_key = jax.random.split(key, 3)
     lots = jax.random.uniform(choice_key, (len(spins) + 1,), jnp.float32)

@@ -9,6 +9,7 @@ import netket as nk
 
 from qsurrogate import markov
 from qsurrogate._checks import check_count, check_finite
+from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.markov.sharding import shard
 from qsurrogate.netket import scouts
@@ -27,9 +28,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
     unless `n_chains` or `n_chains_per_rank` is given.
     """
 
-    def __init__(
-        self, hilbert: Any, rule: SurrogateRule, *, sweep_size: int | None = None, **options: Any
-    ) -> None:
+    def __init__(self, hilbert: Any, rule: SurrogateRule, *, sweep_size: int | None = None, **options: Any) -> None:
         if not isinstance(rule, SurrogateRule):
             raise InputError(f"`rule` must be a `qs.netket.SurrogateRule`, but is {rule!r}.")
         options = {name: value for name, value in options.items() if value is not None}
@@ -44,6 +43,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
     def reset(self, machine: Any, parameters: Any, state: Any = None) -> Any:
         return _healthy(super().reset(machine, parameters, state), parameters)
 
+    @own_errors()
     def sample(self, machine: Any, parameters: Any, **options: Any) -> tuple[Any, Any]:
         samples, state = super().sample(machine, parameters, **options)
         return samples, _healthy(state, parameters)
@@ -51,9 +51,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
     @jax.jit(static_argnums=1)
     def _init_state(self, machine: Any, parameters: Any, key: jax.Array) -> Any:
         # Even chains that every reset replaces must start inside the space: the model is evaluated on them.
-        state = nk.sampler.MetropolisSampler._init_state(
-            self.replace(reset_chains=False), machine, parameters, key
-        )
+        state = nk.sampler.MetropolisSampler._init_state(self.replace(reset_chains=False), machine, parameters, key)
         return state.replace(log_prob=state.log_prob.astype(state.rule_state.scout_log_density.dtype))
 
     @jax.jit(static_argnums=1)
@@ -97,14 +95,10 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
             state, latest = self._sample_next(machine, parameters, carry[1])
             return jax.tree.map(lambda rows, row: rows.at[:, number].set(row), carry[0], latest), state
 
-        blank = [
-            shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)
-        ]
+        blank = [shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)]
         return jax.lax.fori_loop(0, length, advance, (tuple(blank), state))
 
-    def _sample_next(
-        self, machine: Any, parameters: Any, state: Any
-    ) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+    def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
         encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
 
         def one_pass(_: Any, state: Any) -> Any:

@@ -14,7 +14,7 @@ from qsurrogate import markov, surrogate
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import on_each_device, shard
 from qsurrogate.netket.moves import Moves
-from qsurrogate.netket.tuning import Tuning, next_length, run_memory
+from qsurrogate.netket.tuning import Tuning, expected_acceptance, next_length, run_memory
 from qsurrogate.proposals import Proposal
 
 LogDensity = Callable[[jax.Array], jax.Array]
@@ -39,25 +39,19 @@ def is_broken(log_density: jax.Array) -> jax.Array:
     return ~jnp.all(log_density < jnp.inf)
 
 
-def replace_by_living(
-    key: jax.Array, lost: jax.Array, own: tuple[jax.Array, ...], pool: tuple[jax.Array, ...]
-) -> Any:
+def replace_by_living(key: jax.Array, lost: jax.Array, own: tuple[jax.Array, ...], pool: tuple[jax.Array, ...]) -> Any:
     """`own` spins and log ρ, with each `lost` row copied from a row of `pool` where ρ is not zero."""
     alive = pool[1] > -jnp.inf
     donors = jax.random.choice(key, len(alive), lost.shape, p=alive.astype(jnp.float32))
     lost &= alive.any()
-    return shard(jnp.where(lost[:, None], pool[0][donors], own[0])), shard(
-        jnp.where(lost, pool[1][donors], own[1])
-    )
+    return shard(jnp.where(lost[:, None], pool[0][donors], own[0])), shard(jnp.where(lost, pool[1][donors], own[1]))
 
 
 def jump_masks(spins: jax.Array, length: jax.Array, per_sweep: int) -> jax.Array:
     """Global flips, and products of two scouts. Short runs get few: they mean that long moves get rejected."""
     rows = jnp.arange(_MASKS)
     masks = jnp.where(rows[:, None] % 2, spins[rows % len(spins)] * spins[(rows + 1) % len(spins)], -1)
-    return jnp.where((rows < jnp.where(length > per_sweep / 2, _MASKS - 8, 4))[:, None], masks, 1).astype(
-        jnp.int8
-    )
+    return jnp.where((rows < jnp.where(length > per_sweep / 2, _MASKS - 8, 4))[:, None], masks, 1).astype(jnp.int8)
 
 
 def find_support(
@@ -80,9 +74,7 @@ def find_support(
     _, spins, values = jax.lax.while_loop(
         lambda carry: (carry[0] < SEARCHES) & jnp.isneginf(carry[2]).all(), look, (0, spins, shard(nothing))
     )
-    return *replace_by_living(copy_key, jnp.isneginf(values), (spins, values), (spins, values)), is_broken(
-        values
-    )
+    return *replace_by_living(copy_key, jnp.isneginf(values), (spins, values), (spins, values)), is_broken(values)
 
 
 def survey(
@@ -139,7 +131,7 @@ def _round(
     )
     centre = jnp.median(kappa)
     error = jnp.mean(jnp.minimum(jnp.abs(jnp.nan_to_num(new_kappa - centre, nan=10)), 10))
-    acceptance = jnp.mean(jnp.nan_to_num(jnp.exp(jnp.minimum(new_kappa - kappa, 0))))
+    acceptance = expected_acceptance(new_kappa - kappa)
     # Far from equilibrium a scout can sit where κ is huge, and would never leave.
     ceiling = jnp.where(settling, centre + 1 + 2 * error, jnp.inf)
     accepted = markov.accept(test_key, new_kappa - jnp.minimum(kappa, ceiling))

@@ -6,7 +6,7 @@ from netket.utils import struct
 
 MAX_SWEEPS = 16
 
-_TARGET_MEMORY = 0.3  # the correlation that a run may leave between its two ends
+_TARGET_MEMORY = 0.2  # the correlation that a run may leave between its two ends
 _LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
 
 
@@ -25,7 +25,7 @@ class Tuning(struct.Pytree):
 
 def next_length(length: jax.Array, acceptance: jax.Array, memory: jax.Array, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
-    wanted = jnp.sqrt(jnp.log(_TARGET_MEMORY) / jnp.log(jnp.clip(memory, 0.05, 0.6)))
+    wanted = jnp.sqrt(jnp.log(_TARGET_MEMORY) / jnp.log(jnp.clip(memory, 0.08, 0.6)))
     affordable = jnp.clip(acceptance / _LOW_ACCEPTANCE, 0.7, 2)
     return jnp.clip(length * jnp.minimum(wanted, affordable), 1, MAX_SWEEPS * per_sweep)
 
@@ -38,20 +38,32 @@ def passes_per_sample(tuning: Tuning, per_sweep: int, n: int) -> tuple[jax.Array
     return jnp.where(plain, n, passes).astype(jnp.int32), plain
 
 
+def expected_acceptance(changes: jax.Array) -> jax.Array:
+    """Of the second test, from the changes of log κ along the scouts' runs.
+
+    The fit has seen where the scouts stand, so they never sit on a peak of κ as other chains come to. In
+    equilibrium, normal changes of spread s are accepted with probability erfc(s/√8), which caps the estimate.
+    """
+    changes = jnp.nan_to_num(changes, nan=-jnp.inf)
+    spread = 1.48 * jnp.median(jnp.abs(changes))
+    return jnp.minimum(jnp.exp(jnp.minimum(changes, 0)).mean(), jax.scipy.special.erfc(spread / 8**0.5))
+
+
 def run_memory(before: jax.Array, after: jax.Array) -> jax.Array:
     """The correlation between the ends of runs, in the slower of two measures that ignore a global flip.
 
-    One is the squared overlap. The other is the squared overlap with a set of other chains, which follows the
-    square of whatever order the state has.
+    One is the squared overlap. The other is the square of whatever order the state has, which is the direction in
+    which the chains spread most.
     """
     before, after = before.astype(jnp.float32), after.astype(jnp.float32)
-    cut = len(before) // 8
-    order_before, order_after = (
-        jnp.mean((ends[cut:] @ before[:cut].T) ** 2, axis=1) for ends in (before, after)
-    )
-    unrelated = order_after.mean()
-    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (
-        before.shape[1] ** 2 - unrelated
-    )
-    order = jnp.corrcoef(order_before, order_after)[0, 1]
+    unrelated = jnp.mean((after[len(after) // 8 :] @ before[: len(after) // 8].T) ** 2)
+    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (before.shape[1] ** 2 - unrelated)
+
+    def sharpen(_: jax.Array, direction: jax.Array) -> jax.Array:
+        direction = centred @ direction @ centred
+        return direction / jnp.linalg.norm(direction)
+
+    centred = jnp.concatenate([before, after]) - before.mean(0)
+    direction = jax.lax.fori_loop(0, 8, sharpen, centred[0])
+    order = jnp.corrcoef((centred @ direction).reshape(2, -1) ** 2)[0, 1]
     return jnp.maximum(jnp.nan_to_num(overlap), jnp.nan_to_num(order))

@@ -1,11 +1,12 @@
 """The interface that every proposal shares."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from qsurrogate._pytree import Pytree, static
+from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, Space, space_of
 
@@ -15,16 +16,22 @@ def random_index(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Arra
     return (jax.random.bits(key, shape, jnp.uint32) % jnp.asarray(count).astype(jnp.uint32)).astype(jnp.int32)
 
 
+def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """True with probability min(1, exp(log_ratio)). NaN rejects."""
+    return jnp.log1p(-jax.random.uniform(key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
+
+
 class Proposal(Pytree):
     """A random move of a batch of configurations. Subclasses are frozen dataclasses and pytrees.
 
-    A symmetric proposal needs `move` alone, and `matrix` if it is to be analysed.
+    A symmetric proposal needs `move` alone. Without a `matrix` of its own, analysis estimates one.
 
     Attributes:
         sector: the configurations that the proposal moves among; None for all of them.
     """
 
     sector: Sector | None = static(default=None, kw_only=True)
+    takes_sector: ClassVar[bool] = False  # whether a run in a sector gives that sector to the proposal
 
     def space(self, n: int) -> Space:
         return space_of(self.sector, n)
@@ -43,7 +50,24 @@ class Proposal(Pytree):
 
     def matrix(self, ising: Ising) -> jax.Array:
         """Q[a, b], the probability of proposing state b of the proposal's space from state a."""
-        raise NotImplementedError(f"{type(self).__name__} has no exact proposal matrix.")
+        return self.counted_matrix(ising, 4096)
+
+    def counted_matrix(self, ising: Ising, draws: int) -> jax.Array:
+        """Q from `draws` moves out of each state, with a fixed key. An entry's standard error is √(Q/draws)."""
+        space = self.space(ising.n)
+        states, rows = space.states(), jnp.arange(space.size)
+
+        def count(carry: tuple[jax.Array, Any], key: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
+            ends, memory = self.move(key, ising, states, carry[1])
+            return (carry[0].at[rows, space.index(ends)].add(1), memory), None
+
+        start = jnp.zeros((space.size,) * 2, jnp.int32), self.prepare(ising, space.size, draws)
+        counts = jax.lax.scan(count, start, jax.random.split(jax.random.key(0), draws))[0][0]
+        return counts.astype(ising.dtype) / draws
+
+    def chains(self, key: jax.Array, ising: Ising, start: jax.Array, n_steps: int) -> Any:
+        """A proposal that runs whole chains better than step by step returns their spins and acceptances."""
+        return None
 
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
         """The part of E that the Metropolis test must account for.
@@ -51,3 +75,26 @@ class Proposal(Pytree):
         Q must satisfy detailed balance with respect to the rest. For a symmetric Q there is no rest.
         """
         return ising.energy(spins)
+
+
+class Unconstrained(Proposal):
+    """A proposal that conserves nothing."""
+
+    def __post_init__(self) -> None:
+        if self.sector is not None:
+            raise InputError(f"`{type(self).__name__}` leaves every sector. Use `qs.proposals.Exchange(sector=...)`.")
+
+
+class Reversible(Proposal):
+    """A proposal that satisfies detailed balance with respect to φ by itself, so that nothing is left to test."""
+
+    def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
+        return jnp.zeros(len(spins), ising.dtype)
+
+    def counted_matrix(self, ising: Ising, draws: int) -> jax.Array:
+        """Counts in both directions estimate one flow, so a rare move uphill is known from its common reverse."""
+        counted, energies = super().counted_matrix(ising, draws), ising.energies(self.space(ising.n))
+        moves = (counted + counted.T) * jax.nn.sigmoid(energies[:, None] - energies)
+        moves = jnp.fill_diagonal(moves, 0, inplace=False)
+        moves /= jnp.maximum(moves.sum(1).max(), 1)
+        return moves + jnp.diag(1 - moves.sum(1))

@@ -13,7 +13,7 @@ from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
-from qsurrogate.proposals.trotter import Trotter
+from qsurrogate.proposals.trotter import Layered
 from qsurrogate.spins import FullSpace, Sector, space_of
 
 WHOLE_CIRCUIT_STATES = 2**12
@@ -27,12 +27,12 @@ class Block(Proposal):
     Metropolis test does not.
     """
 
-    trotter: Trotter
+    trotter: Layered
     size: int = static(default=8)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.trotter, Trotter):
-            raise InputError(f"`trotter` must be a `qs.proposals.Trotter`, but is {self.trotter!r}.")
+        if not isinstance(self.trotter, Layered):
+            raise InputError(f"`trotter` must be a `qs.proposals.Trotter` or `Schedule`, but is {self.trotter!r}.")
         self._set(sector=self.sector or self.trotter.sector)
         check_count("size", self.size, minimum=2 * len(self.sector.sites) if self.sector else 1)
 
@@ -56,18 +56,14 @@ class Block(Proposal):
         if self.sector is None or inner is None:
             return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
         parts = []
-        for number, ((where, _), (_, part)) in enumerate(
-            zip(self.sector.groups(), inner.groups(), strict=True)
-        ):
+        for number, ((where, _), (_, part)) in enumerate(zip(self.sector.groups(), inner.groups(), strict=True)):
             signed = scores[:, where] * spins[:, where]
             chosen = [
                 jax.lax.top_k(-signed, part.down[0])[1],
                 jax.lax.top_k(signed, part.n - part.down[0])[1],
             ]
             sites = where.start + jnp.concatenate(chosen, axis=1)
-            parts.append(
-                jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True)
-            )
+            parts.append(jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True))
         return jnp.concatenate(parts, axis=1)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
@@ -77,21 +73,20 @@ class Block(Proposal):
         fields = (ising.fields + matmul(outside, ising.couplings))[chains, sites]
         couplings = ising.couplings[sites[:, :, None], sites[:, None, :]]
         trotter = self.trotter.replace(sector=self._inner_sector())
-        circuits = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)))(
-            fields, couplings
-        )
-        circuit = circuits.replace(mixer_angle=circuits.mixer_angle[0])
+        phases = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)).phases)(fields, couplings)
+        circuit = trotter.circuit(Ising.zeros(sites.shape[1])).replace(phases=phases)
         outcomes = Simulator.of(circuit).measure(circuit_key, circuit.space.index(spins[chains, sites]))
         return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory
 
 
 def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | None = None) -> Proposal:
-    """Gives a simulated circuit the sector, and a `Block` if it is asked for or the space is large."""
-    if not isinstance(proposal, Trotter):
+    """Gives a circuit the sector and, if it is simulated, a `Block` if that is asked for or the space is large."""
+    if getattr(proposal, "takes_sector", False):
+        proposal = proposal.replace(sector=proposal.sector or sector)
+    if not isinstance(proposal, Layered):
         if block_size is not None:
             raise InputError("`block_size` applies to a simulated circuit only. Leave it out.")
         return proposal
-    proposal = proposal.replace(sector=proposal.sector or sector)
     if block_size is None and space_of(sector, n).size > WHOLE_CIRCUIT_STATES:
         block_size = max(8, 2 * len(sector.sites) if sector else 0)
     if block_size is None or check_count("block_size", block_size) >= n:

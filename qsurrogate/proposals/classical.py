@@ -10,8 +10,8 @@ from qsurrogate._checks import spin_array
 from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
-from qsurrogate.proposals.base import Proposal, random_index
-from qsurrogate.spins import Sector, Space
+from qsurrogate.proposals.base import Proposal, Unconstrained, random_index
+from qsurrogate.spins import Sector
 
 
 def flipped(spins: jax.Array, *sites: jax.Array) -> jax.Array:
@@ -20,25 +20,50 @@ def flipped(spins: jax.Array, *sites: jax.Array) -> jax.Array:
     return jnp.where(hit, -spins, spins)
 
 
-def matrix_of_targets(space: Space, targets: jax.Array) -> jax.Array:
-    """Q of a uniform choice among each state's `targets`, of shape (size, choices, n)."""
-    rows = jnp.arange(space.size)[:, None]
-    return jnp.zeros((space.size, space.size)).at[rows, space.index(targets)].add(1 / targets.shape[1])
+def pair_masks(n: int) -> np.ndarray:
+    """A row for each pair of sites, with −1 on both."""
+    singles = 1 - 2 * np.eye(n, dtype=np.int8)
+    first, second = np.triu_indices(n, 1)
+    return singles[first] * singles[second] if n > 1 else singles
 
 
-class Local(Proposal):
+class Choice(Proposal):
+    """A uniform choice among a few targets, so that its matrices are sparse."""
+
+    def targets(self, spins: jax.Array) -> jax.Array:
+        """Where one configuration may go: (n,) -> (choices, n)."""
+        raise NotImplementedError
+
+    def table(self, n: int) -> jax.Array:
+        """The position of every state's targets, of shape (size, choices)."""
+        space = self.space(n)
+        return jax.lax.map(lambda spins: space.index(self.targets(spins)), space.states(), batch_size=2**12)
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        table = self.table(ising.n)
+        return jnp.zeros((len(table),) * 2).at[jnp.arange(len(table))[:, None], table].add(1 / table.shape[1])
+
+
+class Local(Choice, Unconstrained):
     """The paper's proposal A: flip one spin."""
-
-    def __post_init__(self) -> None:
-        if self.sector is not None:
-            raise InputError("A single flip leaves every sector. Use `qs.proposals.Exchange(sector=...)`.")
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         return flipped(spins, random_index(key, spins.shape[:1], ising.n)), memory
 
-    def matrix(self, ising: Ising) -> jax.Array:
-        space = self.space(ising.n)
-        return matrix_of_targets(space, space.states()[:, None] * (1 - 2 * jnp.eye(ising.n, dtype=jnp.int8)))
+    def targets(self, spins: jax.Array) -> jax.Array:
+        return spins * (1 - 2 * jnp.eye(len(spins), dtype=jnp.int8))
+
+
+class PairFlip(Choice, Unconstrained):
+    """Flip two different spins. That conserves the parity of the number of down spins, so it is not ergodic."""
+
+    def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        others = max(1, ising.n - 1)
+        first, ahead = jnp.divmod(random_index(key, spins.shape[:1], ising.n * others), others)
+        return flipped(spins, first, (first + 1 + ahead) % ising.n), memory
+
+    def targets(self, spins: jax.Array) -> jax.Array:
+        return spins * pair_masks(len(spins))
 
 
 class Uniform(Proposal):
@@ -87,11 +112,11 @@ class Exchange(Proposal):
         return moves + jnp.diag(1 - moves.sum(1))
 
 
-class Swap(Proposal):
+class Swap(Choice):
     """Swap the contents of two random sites in each of `copies` equal runs of spins at once.
 
-    With one copy for each spin direction, it exchanges whatever two orbitals hold. That connects states which
-    a ban on double occupancy would otherwise keep apart.
+    With one copy it is the paper's pair exchange. With one for each spin direction, it exchanges whatever two
+    orbitals hold. That connects states which a ban on double occupancy would otherwise keep apart.
     """
 
     copies: int = static(default=1)
@@ -108,13 +133,11 @@ class Swap(Proposal):
         pairs = random_index(key, spins.shape[:1], (ising.n // self.copies) ** 2)
         return jax.vmap(self._swapped)(spins, pairs), memory
 
-    def matrix(self, ising: Ising) -> jax.Array:
-        space, pairs = self.space(ising.n), jnp.arange((ising.n // self.copies) ** 2)
-        every = jax.vmap(jax.vmap(self._swapped, (None, 0)), (0, None))
-        return matrix_of_targets(space, every(space.states(), pairs))
+    def targets(self, spins: jax.Array) -> jax.Array:
+        return jax.vmap(self._swapped, (None, 0))(spins, jnp.arange((len(spins) // self.copies) ** 2))
 
 
-class Jump(Proposal):
+class Jump(Choice):
     """Multiply the configuration by a random row of `masks`; stay if that leaves the sector.
 
     A row of −1 is the global flip. The product of two configurations carries one's mode to the other's.
@@ -133,6 +156,5 @@ class Jump(Proposal):
         masks = spin_array("masks", self.masks, ising.n)
         return self._jumped(spins, masks[random_index(key, spins.shape[:1], len(masks))]), memory
 
-    def matrix(self, ising: Ising) -> jax.Array:
-        space = self.space(ising.n)
-        return matrix_of_targets(space, self._jumped(space.states()[:, None], self.masks))
+    def targets(self, spins: jax.Array) -> jax.Array:
+        return self._jumped(spins[None], spin_array("masks", self.masks, len(spins)))

@@ -49,9 +49,7 @@ def _matchings(edges: list[Move], sector: Sector) -> list[list[Move]]:
         busy[i].add(colour)
         busy[j].add(colour)
         colours.append((colour, (i, j)))
-    return [
-        [edge for _, edge in same] for _, same in itertools.groupby(sorted(colours), lambda item: item[0])
-    ]
+    return [[edge for _, edge in same] for _, same in itertools.groupby(sorted(colours), lambda item: item[0])]
 
 
 def _blocks(rounds: list[list[Move]], n: int, sites: int = 1) -> np.ndarray:

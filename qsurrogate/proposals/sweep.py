@@ -81,9 +81,7 @@ class Sweep(Proposal):
             signs = jnp.array([1, -1], v.dtype)[: block.shape[1], None]
             return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
 
-        v = jax.lax.fori_loop(
-            0, self.length, run_block, jnp.pad(spins.T.astype(ising.dtype), ((0, 1), (0, 0)))
-        )
+        v = jax.lax.fori_loop(0, self.length, run_block, jnp.pad(spins.T.astype(ising.dtype), ((0, 1), (0, 0))))
         return v[:-1].T.astype(spins.dtype), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
@@ -94,17 +92,13 @@ class Sweep(Proposal):
             target = states.at[:, sites].multiply(-1, mode="drop")
             partner = space.index(jnp.where(space.contains(target)[:, None], target, states))
             chance = jax.nn.sigmoid(energies[partner] - energies)
-            return (matrix + matrix[:, partner]) * jnp.where(
-                partner == jnp.arange(space.size), 0.5, chance
-            ), None
+            return (matrix + matrix[:, partner]) * jnp.where(partner == jnp.arange(space.size), 0.5, chance), None
 
         def add_route(route: jax.Array, total: jax.Array) -> jax.Array:
             def run_block(step: jax.Array, matrix: jax.Array) -> jax.Array:
                 return jax.lax.scan(one_move, matrix, self._block(route // 2, route % 2, step))[0]
 
-            return total + jax.lax.fori_loop(
-                0, self.length, run_block, jnp.eye(space.size, dtype=ising.dtype)
-            )
+            return total + jax.lax.fori_loop(0, self.length, run_block, jnp.eye(space.size, dtype=ising.dtype))
 
         routes = 2 * len(self.schedule)
         return jax.lax.fori_loop(0, routes, add_route, jnp.zeros((space.size,) * 2, ising.dtype)) / routes

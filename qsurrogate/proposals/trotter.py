@@ -1,4 +1,4 @@
-"""The paper's quantum proposal H."""
+"""Layered circuits: the paper's proposal H, and schedules."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qsurrogate._checks import check_finite, check_shape, concrete
+from qsurrogate._checks import check_finite, check_shape, concrete, real_array
 from qsurrogate._pytree import static
 from qsurrogate.circuits import Circuit, Simulator
 from qsurrogate.circuits.rows import RowTable
@@ -18,7 +18,45 @@ from qsurrogate.proposals.base import Proposal
 MAX_LAYERS = 10**6
 
 
-class Trotter(Proposal):
+def strength(ising: Ising, normalize: bool) -> Any:
+    """α: 1, or else the factor that gives the Ising model the norm of ΣX."""
+    if not normalize:
+        return 1
+    norm = ising.squared_norm()
+    return math.sqrt(ising.n) / jnp.sqrt(jnp.where(norm > 0, norm, 1))
+
+
+class Layered(Proposal):
+    """Start in |v⟩, run `circuit`, and measure. Moves, matrix and Qiskit export all come from `circuit`."""
+
+    def circuit(self, ising: Ising) -> Circuit:
+        raise NotImplementedError
+
+    takes_sector = True
+
+    def check(self, n: int) -> None:
+        check_simulable(self.space(n))
+
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Simulator | RowTable:
+        simulator = Simulator.of(self.circuit(ising))
+        return RowTable.empty(simulator, -ising.energies(self.space(ising.n)), n_chains, n_steps) or simulator
+
+    def move(
+        self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Simulator | RowTable
+    ) -> tuple[jax.Array, Any]:
+        space = self.space(ising.n)
+        if isinstance(memory, RowTable):
+            outcomes, memory = memory.measure(key, space.index(spins))
+        else:
+            outcomes = memory.measure(key, space.index(spins))
+        return space.spins(outcomes).astype(spins.dtype), memory
+
+    def matrix(self, ising: Ising) -> jax.Array:
+        simulator = Simulator.of(self.circuit(ising), ising.dtype)
+        return simulator.probabilities(jnp.arange(simulator.size))
+
+
+class Trotter(Layered):
     """Start in |v⟩, apply round(time/dt) layers exp(−i(1−γ) dt ΣX) · exp(−iγ α dt E), and measure.
 
     Args:
@@ -50,33 +88,40 @@ class Trotter(Proposal):
         if (gamma := concrete(self.gamma)) is not None and not 0 <= gamma <= 1:
             raise InputError(f"`gamma` is a weight and must lie between 0 and 1, but is {gamma}.")
 
-    def check(self, n: int) -> None:
-        check_simulable(self.space(n))
+    def circuit(self, ising: Ising) -> Circuit:
+        phases = ising.scaled(self.gamma * self.dt * strength(ising, self.normalize))
+        return Circuit(phases, (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector)
+
+
+class Schedule(Layered):
+    """A circuit whose angles change from layer to layer, in a palindrome so that the proposal is symmetric.
+
+    Mixers exp(−i b ΣX) alternate with exp(−i a α E). `angles` is the first half of b₁, a₁, b₂, a₂, …, up to and
+    including the middle one, so there are as many angles as layers. They may be traced, and `qs.markov.tune`
+    optimises them.
+
+    Example:
+        >>> Schedule.like(Trotter(time=2, gamma=0.75, dt=0.5)).angles.tolist()
+        [0.125, 0.375, 0.125, 0.375]
+    """
+
+    angles: jax.Array
+    normalize: bool = static(default=True)
+
+    def __post_init__(self) -> None:
+        self._set(angles=real_array("angles", self.angles))
+        if self.angles.ndim != 1 or not self.angles.size:
+            raise InputError(f"`angles` must have shape (layers,), but has shape {self.angles.shape}.")
+        check_finite("angles", self.angles)
+
+    @classmethod
+    def like(cls, trotter: Trotter) -> "Schedule":
+        """The constant schedule that equals `trotter`."""
+        odd = jnp.arange(round(trotter.time / trotter.dt)) % 2
+        angles = trotter.dt * jnp.where(odd, trotter.gamma, 1 - trotter.gamma)
+        return cls(angles, trotter.normalize, sector=trotter.sector)
 
     def circuit(self, ising: Ising) -> Circuit:
-        """The description from which both the moves and the matrix come."""
-        angle = self.gamma * self.dt
-        if self.normalize:
-            norm = ising.squared_norm()
-            angle = angle * math.sqrt(ising.n) / jnp.sqrt(jnp.where(norm > 0, norm, 1))
-        return Circuit(
-            ising.scaled(angle), (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector
-        )
-
-    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Simulator | RowTable:
-        simulator = Simulator.of(self.circuit(ising))
-        return RowTable.empty(simulator, -ising.energies(self.space(ising.n)), n_chains, n_steps) or simulator
-
-    def move(
-        self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Simulator | RowTable
-    ) -> tuple[jax.Array, Any]:
-        space = self.space(ising.n)
-        if isinstance(memory, RowTable):
-            outcomes, memory = memory.measure(key, space.index(spins))
-        else:
-            outcomes = memory.measure(key, space.index(spins))
-        return space.spins(outcomes).astype(spins.dtype), memory
-
-    def matrix(self, ising: Ising) -> jax.Array:
-        simulator = Simulator.of(self.circuit(ising), ising.dtype)
-        return simulator.probabilities(jnp.arange(simulator.size))
+        whole = jnp.concatenate([self.angles, self.angles[-2::-1]])[: 2 * len(self.angles) - 1]
+        phases = ising.scaled(strength(ising, self.normalize))
+        return Circuit(phases, whole[::2], len(self.angles), self.sector, whole[1::2])

@@ -48,9 +48,7 @@ def top_configurations(
         first, second = jnp.triu_indices(n, 1)
         masks = masks[first] * masks[second]
 
-    def merge(
-        pool: jax.Array, values: jax.Array, new: jax.Array, repeated: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def merge(pool: jax.Array, values: jax.Array, new: jax.Array, repeated: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The q best of both, where the value NaN marks an empty place."""
         fresh = space.contains(new) & ~repeated
         pool = jnp.concatenate([pool, new * fresh[:, None]])
@@ -115,9 +113,7 @@ def _refine(ising: Ising, spins: jax.Array, log_density: jax.Array, steps: int) 
         guess = unit(-model.energy(spins))
         return jnp.sum((jnp.sum(guess * target) * guess - target) ** 2)
 
-    def improve(
-        _: jax.Array, carry: tuple[Ising, Any, Ising, jax.Array]
-    ) -> tuple[Ising, Any, Ising, jax.Array]:
+    def improve(_: jax.Array, carry: tuple[Ising, Any, Ising, jax.Array]) -> tuple[Ising, Any, Ising, jax.Array]:
         model, state, best, lowest = carry
         value, slope = optax.value_and_grad_from_state(loss)(model, state=state)
         best = optax.tree.where(value < lowest, model, best)
@@ -126,9 +122,7 @@ def _refine(ising: Ising, spins: jax.Array, log_density: jax.Array, steps: int) 
 
     target, optimiser = unit(log_density).astype(ising.dtype), optax.lbfgs()
     best = jax.lax.fori_loop(0, steps + 1, improve, (ising, optimiser.init(ising), ising, loss(ising)))[2]
-    return best.replace(
-        couplings=(best.couplings + best.couplings.T) / 2 - jnp.diag(jnp.diag(best.couplings))
-    )
+    return best.replace(couplings=(best.couplings + best.couplings.T) / 2 - jnp.diag(jnp.diag(best.couplings)))
 
 
 def fit_recipe(

@@ -23,9 +23,7 @@ def log_kappa(ising: Ising, spins: jax.Array, log_density: jax.Array) -> jax.Arr
     return log_density + ising.energy(spins)
 
 
-def report(
-    ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array | None = None
-) -> FitReport:
+def report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array | None = None) -> FitReport:
     """Judges `ising` on samples of ρ, or on other configurations with `weights` that turn them into such.
 
     Use samples that the fit has not seen. Whatever weight φ puts where ρ has none goes unnoticed.
@@ -44,6 +42,4 @@ def _report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax
     order = jnp.argsort(residuals)
     at_least = jnp.cumsum(under_phi[order][::-1])[::-1]
     acceptance = jnp.sum(weights[order] * (2 * at_least - under_phi[order]))
-    return FitReport(
-        jnp.sqrt(variance), 1 - variance / jnp.where(total > 0, total, 1), efficiency, acceptance
-    )
+    return FitReport(jnp.sqrt(variance), 1 - variance / jnp.where(total > 0, total, 1), efficiency, acceptance)

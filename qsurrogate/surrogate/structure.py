@@ -60,6 +60,25 @@ class Structure(Pytree):
         fields, couplings, weights = (jnp.asarray(array, jnp.int32) for array in arrays)
         return cls(fields, couplings, weights, tuple(labels))
 
+    @classmethod
+    def by_separation(cls, sites: int, edges: Iterable[Any], copies: int = 1) -> "Structure":
+        """Ties the pairs of a graph that have the same distance and number of shortest paths.
+
+        That is close to the symmetry of a lattice, and needs no group. There are `copies` spins on each site.
+        """
+        adjacency = np.zeros((sites, sites))
+        for i, j in checked_edges(edges, sites):
+            adjacency[i, j] = adjacency[j, i] = 1
+        links, paths, front = sparse.csr_array(adjacency), np.eye(sites), np.eye(sites)
+        while (front := (links @ front) * (paths == 0)).any():
+            paths += front
+        marks = sparse.csgraph.shortest_path(links, unweighted=True).clip(max=sites) + 1j * np.maximum(paths, paths.T)
+        labels = np.unique(marks, return_inverse=True)[1].reshape(sites, sites)
+        copy = np.arange(copies).repeat(sites)
+        labels = np.tile(labels, (copies, copies)) + (labels.max() + 1) * (copy[:, None] != copy)
+        np.fill_diagonal(labels, -1)
+        return cls(jnp.asarray(copy, jnp.int32), jnp.asarray(labels, jnp.int32), jnp.zeros(0, jnp.int32), ())
+
     def project(self, ising: Ising) -> Ising:
         """The nearest member of the family."""
 
@@ -71,9 +90,7 @@ class Structure(Pytree):
             return jnp.where(labels < 0, 0, (sums / jnp.maximum(counts, 1))[labels])
 
         weights = average(ising.weights, self.weights) if self.terms else None
-        return Ising(
-            average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights
-        )
+        return Ising(average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights)
 
 
 def _checked_permutations(symmetries: Any, n: int) -> np.ndarray:

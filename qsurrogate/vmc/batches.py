@@ -2,8 +2,8 @@
 
 Where φ is far too small, no sample would show ψ growing, and the optimiser would learn to lower its estimate
 of the energy by growing ψ exactly there. So chains follow φ · max(1, r/r₀), where r = |ψ|^power/φ and the
-threshold r₀ is above all but a sixteenth of the chains. Below it that is φ, and no run on φ is rejected. A few moves along the
-Hamiltonian's connections in each batch find the holes above it, and the next fit fills them.
+threshold r₀ is above all but a sixteenth of the chains. Below it that is φ, and no run on φ is rejected. A few
+moves along the Hamiltonian's connections in each batch find the holes above it, and the next fit fills them.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -50,9 +50,7 @@ def _log_ratio(sampler: Sampler, spins: jax.Array, log_psi: jax.Array) -> jax.Ar
     return jnp.nan_to_num(ratio, nan=-jnp.inf).astype(jnp.float32)
 
 
-def _walk(
-    key: jax.Array, own: tuple[jax.Array, jax.Array], shared: tuple["Setup", Any, Sampler]
-) -> jax.Array:
+def _walk(key: jax.Array, own: tuple[jax.Array, jax.Array], shared: tuple["Setup", Any, Sampler]) -> jax.Array:
     """The samples of one device's chains, of shape (chains, steps, n)."""
     (spins, ratios), (setup, psi, sampler) = own, shared
     ising, probe, probes = sampler.ising, setup.hamiltonian.probe(), 6 if setup.table else 1
@@ -62,9 +60,7 @@ def _walk(
         probe_key, run_key, test_key = jax.random.split(jax.random.fold_in(key, number), 3)
         probing = number < probes
         start = markov.ChainState(spins, memory)
-        proposed, memory = when(
-            ~probing, lambda state: markov.step(run_key, setup.proposal, ising, state)[0], start
-        )
+        proposed, memory = when(~probing, lambda state: markov.step(run_key, setup.proposal, ising, state)[0], start)
         proposed = jnp.where(probing, probe.move(probe_key, ising, spins, None)[0], proposed)
         new_ratios = _log_ratio(sampler, proposed, psi(proposed))
         gain = jnp.maximum(new_ratios, sampler.threshold) - jnp.maximum(ratios, sampler.threshold)
@@ -75,15 +71,11 @@ def _walk(
     # φ has changed since the chains last moved, so their first run is dropped too.
     runs = setup.chain_length + 1
     memory = markov.init(setup.proposal, ising, spins, runs).memory
-    return jax.lax.scan(turn, (spins, ratios, memory), jnp.arange(probes + runs))[1][probes + 1 :].swapaxes(
-        0, 1
-    )
+    return jax.lax.scan(turn, (spins, ratios, memory), jnp.arange(probes + runs))[1][probes + 1 :].swapaxes(0, 1)
 
 
 @jax.jit
-def draw(
-    key: jax.Array, setup: "Setup", variables: Any, sampler: Sampler, adapt: Any
-) -> tuple[Batch, Sampler]:
+def draw(key: jax.Array, setup: "Setup", variables: Any, sampler: Sampler, adapt: Any) -> tuple[Batch, Sampler]:
     """A batch, and the sampler with its chains advanced and, if `adapt`, φ refitted for the next one."""
     psi = tabulated(setup.wavefunction(variables), setup.hamiltonian, setup.table)
     ratios = _log_ratio(sampler, sampler.spins, psi(sampler.spins))
@@ -102,9 +94,7 @@ def draw(
     power = setup.target.next_power(sampler.power, distinct.count / setup.n_samples)
     counts = distinct.total(jnp.ones(samples.shape[:2], jnp.float32))
     target = setup.target.log_density(sampler.power, log_psi, energies)
-    ising = follow(
-        sampler.ising, distinct.spins, counts, target - log_sampled, -lift, setup.structure, sampler.power
-    )
+    ising = follow(sampler.ising, distinct.spins, counts, target - log_sampled, -lift, setup.structure, sampler.power)
     ising, power = optax.tree.where(adapt, (ising, power), (sampler.ising, sampler.power))
     return Batch(distinct, 2 * log_psi.real - log_sampled, energies), Sampler(
         ising, samples[:, -1], power, sampler.threshold

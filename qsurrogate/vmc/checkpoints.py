@@ -46,8 +46,7 @@ def _same(ours: Any, theirs: Any) -> bool:
 
 def _named(tree: Any) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="-"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
@@ -65,15 +64,11 @@ class Checkpoints:
     @functools.cached_property
     def manager(self) -> Any:
         """Creates the folder."""
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, step_prefix="step", enable_async_checkpointing=False
-        )
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
         try:
             return ocp.CheckpointManager(self.folder, options=options)
         except OSError as error:
-            raise InputError(
-                f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}."
-            ) from error
+            raise InputError(f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}.") from error
 
     def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
         if step != self.manager.latest_step():
@@ -87,18 +82,14 @@ class Checkpoints:
             return None
         record = self._read(step, record=ocp.args.JsonRestore())
         if record.get("format") != FORMAT:
-            raise InputError(
-                f"{self.folder} has format {record.get('format')}, which needs a newer qsurrogate."
-            )
+            raise InputError(f"{self.folder} has format {record.get('format')}, which needs a newer qsurrogate.")
         like = template()
         wanted = _named(like)
         plain = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in wanted}
         differing = [name for name in self.run if not _same(self.run[name], record["run"].get(name))]
         if not differing:
             saved = self.manager.item_metadata(step)["state"].tree
-            shapes = [
-                {name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)
-            ]
+            shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)]
             differing = [] if shapes[0] == shapes[1] else ["model, optimiser or precision"]
         if differing:
             raise InputError(
@@ -106,9 +97,9 @@ class Checkpoints:
                 "to resume it, or choose a new folder."
             )
         arrays = self._read(step, state=ocp.args.PyTreeRestore(restore_args=plain))
-        return jax.tree.unflatten(
-            jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted]
-        ), record["progress"]
+        return jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted]), record[
+            "progress"
+        ]
 
     def _read(self, step: int, **item: Any) -> Any:
         try:

@@ -24,13 +24,9 @@ def sparse_matrix(operator: Operator) -> sparse.csr_array:
     operator.space.check_size(MAX_ELEMENTS // width, "hold in a matrix", "Estimate by sampling instead.")
     height, blocks = min(size, max(1, 2**19 // width)), []
     for start in range(0, size, height):
-        columns, elements = jax.device_get(
-            _rows(operator, np.arange(start, start + height, dtype=np.int32) % size)
-        )
+        columns, elements = jax.device_get(_rows(operator, np.arange(start, start + height, dtype=np.int32) % size))
         rows, places = np.nonzero(elements)
-        blocks.append(
-            sparse.csr_array((elements[rows, places], (rows, columns[rows, places])), (height, size))
-        )
+        blocks.append(sparse.csr_array((elements[rows, places], (rows, columns[rows, places])), (height, size)))
     return sparse.vstack(blocks, "csr")[:size]
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count
+from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError
 from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.distinct import Distinct
@@ -28,9 +29,7 @@ def _checked(setup: Setup, observable: Operator | None) -> Operator:
     if not isinstance(observable, Operator) or observable.n != hamiltonian.n:
         raise InputError(f"`observable` must be a `qs.vmc.Operator` on {hamiltonian.n} spins.")
     if observable.sector not in (None, hamiltonian.sector):
-        raise InputError(
-            f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}."
-        )
+        raise InputError(f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}.")
     return Projected(hamiltonian.n, observable, hamiltonian, sector=hamiltonian.sector)
 
 
@@ -40,6 +39,7 @@ def _per_sample(batch: Batch, observable: Operator | None, psi: Wavefunction) ->
     return values[batch.distinct.places], batch.log_kappa[batch.distinct.places]
 
 
+@own_errors()
 def expect(
     key: jax.Array, setup: Setup, state: State, observable: Operator | None = None, *, batches: int = 16
 ) -> Estimate:
@@ -48,9 +48,7 @@ def expect(
     sampler, psi, parts = state.sampler, setup.wavefunction(state.variables), []
     # φ adapts in the first two batches, and the chains settle in the next two. None of those counts.
     for number in range(-4, check_count("batches", batches)):
-        batch, sampler = draw(
-            jax.random.fold_in(key, number + 4), setup, state.variables, sampler, number < -2
-        )
+        batch, sampler = draw(jax.random.fold_in(key, number + 4), setup, state.variables, sampler, number < -2)
         parts += [_per_sample(batch, operator, psi)] if number >= 0 else []
     return _estimate(parts)
 

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from qsurrogate._checks import check_finite, check_shape
 
@@ -37,18 +36,17 @@ def extrapolate(energies: Any, variances: Any) -> Extrapolation:
     # Steps are averaged in order of time. Sorting them by variance would fit the noise that the two share.
     count = len(energies) - early[0]
     edges = np.maximum(np.geomspace(1, count, _BINS + 1).astype(int), 2 * np.arange(_BINS + 1))[1:-1]
-    x, y = (
-        np.array([part.mean() for part in np.split(row[early[0] :], edges)]) for row in (variances, energies)
-    )
+    x, y = (np.array([part.mean() for part in np.split(row[early[0] :], edges)]) for row in (variances, energies))
     if not x[0] > 3 * x[-1] or np.ptp(x[_BINS // 2 :]) == 0:
         return _withheld("the variance fell less than threefold")
-    whole, late = stats.linregress(x, y), stats.linregress(x[_BINS // 2 :], y[_BINS // 2 :])
-    error = float(np.hypot(whole.intercept_stderr, whole.intercept - late.intercept))
-    if not whole.rvalue > 0.95 or whole.intercept > y[-1] + error:
+    (_, intercept), covariance = np.polyfit(x, y, 1, cov=True)
+    late = np.polyfit(x[_BINS // 2 :], y[_BINS // 2 :], 1)[1]
+    error = float(np.hypot(np.sqrt(covariance[1, 1]), intercept - late))
+    if not np.ptp(y) or not np.corrcoef(x, y)[0, 1] > 0.95 or intercept > y[-1] + error:
         return _withheld("the energy is not linear in the variance")
-    if error > abs(y[-1] - whole.intercept):
+    if error > abs(y[-1] - intercept):
         return _withheld("its uncertainty is larger than the correction")
-    return Extrapolation(float(whole.intercept), error, None)
+    return Extrapolation(float(intercept), error, None)
 
 
 def _withheld(reason: str) -> Extrapolation:

@@ -61,14 +61,10 @@ class Tabulated(Pytree):
 def tabulated(psi: Wavefunction, operator: Operator, table: Table | None) -> Wavefunction | Tabulated:
     if table is None:
         return psi
-    return Tabulated(
-        jnp.where(operator.allowed(table.states), psi(table.states), -jnp.inf), table, operator.space
-    )
+    return Tabulated(jnp.where(operator.allowed(table.states), psi(table.states), -jnp.inf), table, operator.space)
 
 
-def local_values(
-    operator: Operator, psi: Wavefunction | Tabulated, distinct: Distinct
-) -> tuple[jax.Array, jax.Array]:
+def local_values(operator: Operator, psi: Wavefunction | Tabulated, distinct: Distinct) -> tuple[jax.Array, jax.Array]:
     """log ψ and the local value of each distinct configuration."""
     if isinstance(psi, Tabulated):
         return psi(distinct.spins), psi.local_values(distinct)

@@ -54,9 +54,7 @@ class Operator(Pytree):
 
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The connections of `spins`, without those that leave the allowed configurations."""
-        inside = self.allowed(others.reshape(-1, self.n)).reshape(elements.shape) & self.space.contains(
-            others
-        )
+        inside = self.allowed(others.reshape(-1, self.n)).reshape(elements.shape) & self.space.contains(others)
         return jnp.where(inside[..., None], others, spins[:, None]), elements * inside
 
     def signature(self) -> jax.Array:
@@ -145,9 +143,7 @@ class PauliSum(Operator):
             sector=sector,
             guess=guess,
         )
-        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * np.abs(values[1:]).max(
-            initial=0
-        ):
+        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * np.abs(values[1:]).max(initial=0):
             raise InputError(f"The operator does not conserve {sector}. Leave the sector out.")
         return operator
 
@@ -169,9 +165,7 @@ class PauliSum(Operator):
     def _inside(self, spins: jax.Array) -> jax.Array:
         inside = jnp.ones((len(self.flips), len(spins)), bool)
         for where, _ in self.sector.groups() if self.sector else ():
-            inside &= (
-                matmul(self._masks()[:, where].astype(jnp.float32), spins.T[where].astype(jnp.float32)) == 0
-            )
+            inside &= matmul(self._masks()[:, where].astype(jnp.float32), spins.T[where].astype(jnp.float32)) == 0
         return inside
 
     def elements(self, spins: jax.Array) -> jax.Array:
@@ -195,8 +189,6 @@ def _word(string: Any, n: int) -> Word:
             raise InputError(f'A Pauli string is written like "X0 Y1 Z5", unlike {string!r}.')
         pairs = [(site, letter) for letter, site in re.findall(r"([XYZ])(\d+)", string)]
     word = tuple(sorted((int(site), letter) for site, letter in pairs))
-    if len(dict(word)) < len(word) or not all(
-        0 <= site < n and letter in ("X", "Y", "Z") for site, letter in word
-    ):
+    if len(dict(word)) < len(word) or not all(0 <= site < n and letter in ("X", "Y", "Z") for site, letter in word):
         raise InputError(f"A Pauli string puts X, Y or Z on distinct sites below {n}, unlike {string!r}.")
     return word

@@ -49,9 +49,7 @@ class NaturalGradient(Pytree):
         vector = tangent_type(psi).ravel(psi)[0]
         return NaturalState(jnp.int32(0), jnp.zeros((), vector.real.dtype), jnp.zeros_like(vector))
 
-    def update(
-        self, state: NaturalState, psi: Wavefunction, batch: Batch, scale: Any
-    ) -> tuple[Any, NaturalState]:
+    def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, NaturalState]:
         weights, deviations = batch.deviations()
         spread = jnp.sqrt(jnp.sum(weights * jnp.abs(deviations) ** 2))
         cap = scale * self.max_distance * jnp.minimum((state.steps + 1) / 10, 1)

@@ -71,9 +71,7 @@ class Setup(Pytree):
             )
         if check_count("n_samples", n_samples, minimum=8) > MAX_SAMPLES:
             raise TooLargeError(f"`n_samples` may be {MAX_SAMPLES} at most, but is {n_samples}.")
-        n_chains = (
-            max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
-        )
+        n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")
         n_chains = -(-n_chains // device_count()) * device_count()
@@ -81,9 +79,7 @@ class Setup(Pytree):
         if isinstance(optimizer, optax.GradientTransformation):
             optimizer = FromOptax(optimizer)
         if not isinstance(optimizer, NaturalGradient | FromOptax):
-            raise InputError(
-                f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}."
-            )
+            raise InputError(f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}.")
         model, variables = functional(model)
         return cls(
             hamiltonian,

@@ -38,9 +38,7 @@ class Info(NamedTuple):
     effective_samples: jax.Array
     distinct: jax.Array  # configurations in the batch
     power: jax.Array  # of |ψ|, that φ was fitted to
-    undone: (
-        jax.Array
-    )  # whether the batch was not finite or showed a collapse, so that the run went back a step
+    undone: jax.Array  # whether the batch was not finite or showed a collapse, so that the run went back a step
 
 
 def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:

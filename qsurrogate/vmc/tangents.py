@@ -53,9 +53,7 @@ class Tangent:
         return jnp.concatenate([values.real, values.imag]) if self.is_complex else values.real
 
     def _push(self, change: jax.Array) -> jax.Array:
-        return jax.jvp(lambda vector: self._log_psi(vector, self.distinct.spins), (self.vector,), (change,))[
-            1
-        ]
+        return jax.jvp(lambda vector: self._log_psi(vector, self.distinct.spins), (self.vector,), (change,))[1]
 
     def _pull(self, values: jax.Array) -> jax.Array:
         logs, transposed = jax.vjp(lambda vector: self._log_psi(vector, self.distinct.spins), self.vector)
@@ -92,9 +90,7 @@ class Tangent:
         roots = jnp.pad(self.roots, (0, chunk))
 
         def add(number: jax.Array, metric: jax.Array) -> jax.Array:
-            some, scales = (
-                jax.lax.dynamic_slice_in_dim(whole, number * chunk, chunk) for whole in (spins, roots)
-            )
+            some, scales = (jax.lax.dynamic_slice_in_dim(whole, number * chunk, chunk) for whole in (spins, roots))
             return metric + _gram(self._real(scales[:, None] * (self._rows(some) - mean)).conj().T)
 
         zero = jnp.zeros(2 * self.vector.shape, self.vector.dtype)
@@ -136,16 +132,12 @@ class RBMTangent(Tangent):
 
     def _push(self, change: jax.Array) -> jax.Array:
         params = self.unravel(change)
-        return jnp.sum(self.t * hidden_angles(params, self.v, self.beta), 1) - self.beta * affine(
-            self.v, params["a"]
-        )
+        return jnp.sum(self.t * hidden_angles(params, self.v, self.beta), 1) - self.beta * affine(self.v, params["a"])
 
     def _pull(self, values: jax.Array) -> jax.Array:
         values = self.beta * self._real(values).astype(self.vector.dtype)
         hidden = values[:, None] * self.t.conj()
-        return ravel_pytree(
-            {"W": affine(self.v.T, hidden), "a": -affine(self.v.T, values), "b": hidden.sum(0)}
-        )[0]
+        return ravel_pytree({"W": affine(self.v.T, hidden), "a": -affine(self.v.T, values), "b": hidden.sum(0)})[0]
 
     def _mean_row(self) -> jax.Array:
         return self._pull(self.weights).conj()
@@ -167,10 +159,8 @@ def _gram(rows: jax.Array) -> jax.Array:
     """rows · rows†. On a CPU real products are far quicker than complex ones, and two are enough."""
     if not jnp.iscomplexobj(rows):
         return matmul(rows, rows.T)
-    # The symmetric part of (x + y)(x − y)ᵀ would hold xxᵀ − yyᵀ; that of (x + y)xᵀ + (y − x)yᵀ is what we need.
-    mixed = matmul(
-        jnp.hstack([rows.real + rows.imag, rows.imag - rows.real]), jnp.hstack([rows.real, rows.imag]).T
-    )
+    # In (x + y)xᵀ + (y − x)yᵀ the symmetric part is xxᵀ + yyᵀ, and the antisymmetric part is yxᵀ − xyᵀ.
+    mixed = matmul(jnp.hstack([rows.real + rows.imag, rows.imag - rows.real]), jnp.hstack([rows.real, rows.imag]).T)
     return jax.lax.complex(mixed + mixed.T, mixed - mixed.T) / 2
 
 

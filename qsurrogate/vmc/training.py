@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from qsurrogate._checks import check_count, check_range
+from qsurrogate._host import own_errors
 from qsurrogate.errors import NonFiniteError
 from qsurrogate.vmc.checkpoints import Checkpoints, fingerprint
 from qsurrogate.vmc.estimates import Estimate
@@ -45,19 +46,16 @@ class _Progress:
         return dict(zip(Info._fields, map(np.array, zip(*self.infos, strict=True)), strict=True))
 
     def scale(self, number: int) -> float:
-        return (
-            1.0
-            if self.plateau is None or self.end is None
-            else (self.end - number) / (self.end - self.plateau)
-        )
+        return 1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
 
     def judge(self, tolerance: float | None) -> None:
         done = len(self.infos)
-        if self.end is None and done and done % _CHECK_EVERY == 0:
-            if (found := verdict(self.history(), tolerance)) is not Verdict.GO_ON:
-                self.plateau, self.end = done, done + (done // 4 if found is Verdict.NOISY else 0)
+        due = self.end is None and done and done % _CHECK_EVERY == 0
+        if due and (found := verdict(self.history(), tolerance)) is not Verdict.GO_ON:
+            self.plateau, self.end = done, done + (done // 4 if found is Verdict.NOISY else 0)
 
 
+@own_errors()
 def train(
     key: jax.Array,
     setup: Setup,
@@ -83,13 +81,9 @@ def train(
     check_count("max_steps", max_steps)
     check_range("tolerance", tolerance, least=0)
     init_key, step_key, final_key = (jax.random.fold_in(key, part) for part in range(3))
-    store = (
-        None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
-    )
+    store = None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
     saved = store.load(lambda: jax.eval_shape(unsettled, init_key, setup, variables)) if store else None
-    state, progress = (
-        (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
-    )
+    state, progress = (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
     # One assignment advances both, so an interrupt cannot fall between them.
     latest, last_save = (state, len(progress.infos)), time.monotonic()
 
@@ -117,9 +111,7 @@ def train(
                 )
             # Processes must agree on when to save, which their clocks would not.
             if checkpoint_seconds is not None and (
-                time.monotonic() - last_save >= checkpoint_seconds
-                if jax.process_count() == 1
-                else done % 100 == 0
+                time.monotonic() - last_save >= checkpoint_seconds if jax.process_count() == 1 else done % 100 == 0
             ):
                 save()
                 last_save = time.monotonic()

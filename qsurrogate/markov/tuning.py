@@ -1,0 +1,72 @@
+"""Tuning a proposal by the gradient of its gap."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from qsurrogate._checks import check_count, check_finite
+from qsurrogate.errors import InputError
+from qsurrogate.ising import Ising
+from qsurrogate.markov.metropolis import check_arguments
+from qsurrogate.markov.spectra import gap
+from qsurrogate.proposals import Proposal
+
+
+def tune(
+    proposal: Proposal,
+    models: Sequence[Ising],
+    *,
+    steps: int = 100,
+    optimizer: optax.GradientTransformation | None = None,
+    objective: Callable[[Proposal, Ising], jax.Array] = gap,
+) -> tuple[Proposal, np.ndarray]:
+    """The best proposal found, and at each step the geometric mean of `objective` over `models`.
+
+    Every real number in the proposal's pytree is free, such as a `Schedule`'s angles or a `Quench`'s time.
+
+    Args:
+        models: Ising models of one size.
+        optimizer: by default Adam, with a step that falls from 0.03 to 0.
+        objective: a positive figure to raise.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> start = qs.proposals.Schedule.like(qs.proposals.Trotter(time=3.2))
+        >>> tuned, gaps = tune(start, [qs.Ising.random(jax.random.key(0), 3)], steps=20)
+        >>> bool(gaps.max() > gaps[0])
+        True
+    """
+    if isinstance(models, Ising) or len({model.n for model in models}) != 1:
+        raise InputError("`models` must be a list of one or more Ising models of one size.")
+    check_arguments(proposal, models[0])
+    leaves, tree = jax.tree.flatten(proposal)
+    free = {at: jnp.asarray(leaf, float) for at, leaf in enumerate(leaves) if jnp.result_type(leaf).kind == "f"}
+    if not free:
+        raise InputError(f"`{type(proposal).__name__}` has no real parameter to tune.")
+    check_count("steps", steps)
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, steps))
+
+    def rebuilt(values: dict[int, jax.Array]) -> Proposal:
+        return tree.unflatten([values.get(at, leaf) for at, leaf in enumerate(leaves)])
+
+    def loss(values: dict[int, jax.Array], model: Ising) -> jax.Array:
+        return -jnp.log(objective(rebuilt(values), model) + 1e-12)
+
+    @jax.jit
+    def improve(values: Any, state: Any, batch: Ising) -> tuple[Any, Any, jax.Array]:
+        each = jax.lax.map(lambda model: jax.value_and_grad(loss)(values, model), batch)
+        value, slope = jax.tree.map(lambda leaf: leaf.mean(0), each)
+        updates, state = optimizer.update(slope, state, values)
+        return optax.apply_updates(values, updates), state, jnp.exp(-value)
+
+    batch, state, visited, scores = jax.tree.map(lambda *parts: jnp.stack(parts), *models), optimizer.init(free), [], []
+    for _ in range(steps):
+        visited.append(free)
+        free, state, score = improve(free, state, batch)
+        scores.append(float(score))
+    check_finite("objective", scores[0])
+    return rebuilt(visited[np.nanargmax(scores)]), np.array(scores)

@@ -1,0 +1,66 @@
+"""Placing a circuit on a device, with no swaps."""
+
+import itertools
+from typing import Any
+
+from qiskit import QuantumCircuit, transpile
+from qiskit.transpiler import TranspilerError
+from qiskit.transpiler.passes import VF2Layout
+
+from qsurrogate.errors import InputError
+from qsurrogate.qiskit.templates import Edges
+
+
+def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
+    """A qubit for each site such that all `links` join neighbours, where errors are low. None if none is found."""
+    if n > target.num_qubits:
+        raise InputError(f"{n} spins need as many qubits, but the backend has {target.num_qubits}.")
+    if target.build_coupling_map() is None:
+        return list(range(n))
+    probe = QuantumCircuit(n)
+    probe.x(range(n))
+    for link in links:
+        probe.cx(*link)
+    search = VF2Layout(target=target, seed=-1, call_limit=10**6, max_trials=1000)
+    search(probe)
+    layout = search.property_set["layout"]
+    return None if layout is None else [layout[qubit] for qubit in probe.qubits]
+
+
+def neighbours(target: Any, qubits: list[int]) -> Edges:
+    """The pairs of sites whose qubits the device couples."""
+    couplings, pairs = target.build_coupling_map(), itertools.combinations(range(len(qubits)), 2)
+    native = None if couplings is None else {frozenset(edge) for edge in couplings.get_edges()}
+    return tuple((i, j) for i, j in pairs if native is None or {qubits[i], qubits[j]} in native)
+
+
+def offers_rzz(target: Any) -> bool:
+    return "rzz" in target.operation_names and "rx" in target.operation_names
+
+
+def compiled(circuit: QuantumCircuit, target: Any, qubits: list[int]) -> QuantumCircuit:
+    """`circuit` in the target's own gates. Local mode would accept what a device refuses, so it is checked here."""
+    try:
+        result = transpile(
+            circuit,
+            target=target,
+            initial_layout=qubits,
+            routing_method="none",
+            optimization_level=1,
+            seed_transpiler=0,
+        )
+    except TranspilerError as error:
+        raise InputError(f"The circuit cannot be compiled for this backend: {error.message}") from error
+    used = {(item.name, tuple(result.find_bit(qubit).index for qubit in item.qubits)) for item in result.data}
+    for name, places in used:
+        if not target.instruction_supported(name, places):
+            raise InputError(f"The backend has no gate {name} on the qubits {places}.")
+    return result
+
+
+def duration(circuit: QuantumCircuit, target: Any) -> float:
+    """The seconds that one shot's gates take, or 0 if the target does not say."""
+    try:
+        return float(circuit.estimate_duration(target))
+    except Exception:  # Qiskit raises its base error, or panics, where a duration is missing.
+        return 0.0

@@ -1,0 +1,123 @@
+"""How the gap of each proposal falls with the number of spins, on the paper's random instances."""
+
+import concurrent.futures
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import threadpoolctl
+
+from qsurrogate import markov, proposals
+from qsurrogate._checks import check_count, check_range
+from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.ising import Ising
+from qsurrogate.markov.analysis import Scaling
+from qsurrogate.markov.metropolis import check_arguments, tested
+from qsurrogate.markov.spectra import discriminant
+from qsurrogate.proposals import Proposal
+
+MAX_SPINS = 12
+PAPER_H = proposals.Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)
+_DRAWS = 256
+
+Builder = Callable[[jax.Array, int], Proposal]
+
+# By the paper's letters. Each builder takes a key and the number of spins.
+PROPOSALS: dict[str, Builder] = {
+    "A local": lambda key, n: proposals.Local(),
+    "B uniform": lambda key, n: proposals.Uniform(),
+    "C Haar": proposals.Haar.of,
+    "D random quench": lambda key, n: proposals.RandomQuench(n_gammas=6, n_times=3),
+    "E short quench": lambda key, n: proposals.Quench(2.0, 0.575),
+    "F long quench": lambda key, n: proposals.Quench(11.0, 0.575),
+    "G exact H": lambda key, n: proposals.Quench(11.0, 0.425, normalize=False),
+    "H Trotter": lambda key, n: PAPER_H,
+    "I pair flip": lambda key, n: proposals.PairFlip(),
+    "J pair exchange": lambda key, n: proposals.Swap(),
+    "K Wolff": lambda key, n: proposals.Wolff(),
+    "L MALA": lambda key, n: proposals.MALA(draws=_DRAWS),
+    "M random walk": lambda key, n: proposals.RandomWalk(draws=_DRAWS),
+    "N HMC": lambda key, n: proposals.HMC(draws=_DRAWS),
+    "Q default quantum": lambda key, n: markov.Palindrome([proposals.Sweep.over(n), proposals.Trotter()]),
+    "S its sweeps alone": lambda key, n: markov.Repeat(proposals.Sweep.over(n), 2),
+}
+
+
+class GapStudy(NamedTuple):
+    sizes: list[int]
+    gaps: dict[str, np.ndarray]  # of shape (sizes, instances)
+    reasons: dict[str, str]  # for the proposals that had a gap of zero
+
+    def scaling(self, name: str) -> Scaling | None:
+        """None if there is only one size, or a mean gap of zero."""
+        fits = len(self.sizes) > 1 and self.gaps[name].mean(1).all()
+        return markov.scaling(self.sizes, self.gaps[name]) if fits else None
+
+
+@jax.jit
+def _transitions(proposal: Proposal, ising: Ising) -> tuple[jax.Array, jax.Array]:
+    # Proposals need single precision only. The test and the diagonal, where a small gap lives, have more.
+    matrix = proposal.matrix(ising.astype(jnp.float32)).astype(ising.dtype)
+    transitions = tested(matrix, proposal.tested_energy(ising, proposal.space(ising.n).states()))
+    return transitions, discriminant(transitions)
+
+
+def _gap(proposal: Proposal, ising: Ising) -> tuple[float, str | None]:
+    transitions, symmetric = jax.device_get(_transitions(proposal, ising))
+    value = 1 - float(np.sort(np.abs(np.linalg.eigvalsh(symmetric)))[-2])
+    reason = markov.classify(transitions).reason if value < 1e3 * np.finfo(symmetric.dtype).eps else None
+    return 0.0 if reason else max(value, 0.0), reason
+
+
+def gap_study(
+    key: jax.Array,
+    sizes: Sequence[int],
+    instances: int,
+    builders: Mapping[str, Builder] = PROPOSALS,
+    *,
+    beta: float = 1.0,
+    callback: Callable[[str, int], Any] | None = None,
+) -> GapStudy:
+    """The gaps of all `builders` on the same instances of `Ising.random`, at inverse temperature `beta`.
+
+    `callback` is called with the name and the size of each part that is done.
+    """
+    sizes = sorted({check_count("sizes", size, minimum=2) for size in sizes})
+    check_range("beta", beta, least=0)
+    if not sizes or not builders:
+        raise InputError("A study needs at least one size and one proposal.")
+    if sizes[-1] > MAX_SPINS or check_count("instances", instances) > 10**5:
+        raise TooLargeError(f"A study has at most {MAX_SPINS} spins and 100000 instances. See `qs.markov.gap`.")
+    gaps, reasons = {name: np.zeros((len(sizes), instances)) for name in builders}, {}
+
+    def part(name: str, row: int, models: list[Ising]) -> None:
+        check_arguments(proposal := builders[name](jax.random.fold_in(key, 0), sizes[row]), models[0])
+        for column, model in enumerate(models):
+            if stopped:
+                return
+            gaps[name][row, column], reason = _gap(proposal, model)
+            if reason:
+                reasons[name] = reason
+        if callback:
+            callback(name, sizes[row])
+
+    # Matrices this small are diagonalised sooner side by side than one at a time on all cores.
+    workers, stopped = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 8)), False
+    with threadpoolctl.threadpool_limits(1, "blas"), workers:
+        try:
+            for row, n in enumerate(sizes):
+                keys = jax.random.split(jax.random.fold_in(key, n), instances)
+                models = [_instance(part_key, n, beta) for part_key in keys]
+                for job in [workers.submit(part, name, row, models) for name in builders]:
+                    job.result()
+        finally:
+            stopped = True
+    return GapStudy(sizes, gaps, reasons)
+
+
+@jax.jit(static_argnums=1)
+def _instance(key: jax.Array, n: int, beta: float) -> Ising:
+    return Ising.random(key, n).scaled(beta)

@@ -1,0 +1,86 @@
+"""The coin-and-move walk of Lemieux et al. (arXiv:1910.01659) for the Metropolis chain of an Ising model."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._checks import check_shape
+from qsurrogate._pytree import Pytree
+from qsurrogate.ising import Ising
+from qsurrogate.markov.metropolis import acceptance, check_arguments
+from qsurrogate.markov.spectra import safe_sqrt
+from qsurrogate.proposals import Jump, Local
+from qsurrogate.proposals.classical import Choice, pair_masks
+from qsurrogate.spins import Sector, space_of
+
+MAX_AMPLITUDES = 2**25
+
+
+def single_moves(n: int, sector: Sector | None) -> Choice:
+    """Flips or, in a sector, exchanges. Each undoes itself. The walk's state must fit in memory."""
+    limit = MAX_AMPLITUDES // (n if sector is None else max(1, math.comb(n, 2)))
+    space_of(sector, n).check_size(limit, "simulate a walk on", "Use `qs.sample`.")
+    return Local() if sector is None else Jump(pair_masks(n), sector=sector)
+
+
+class CoinWalk(Pytree):
+    """U = R V†B†FBV. Build it with `CoinWalk.of`.
+
+    V spreads the move register over all moves, B turns the coin to 1 with the move's chance of acceptance, F
+    makes the move if the coin is 1, and R reflects about the start of both registers. For each eigenvalue λ of
+    the chain, U has the eigenvalues exp(±i arccos λ). A state has shape (coin, configuration, move), with V applied.
+    """
+
+    targets: jax.Array  # (size, moves)
+    rises: jax.Array  # (size, moves): the change of E
+
+    @classmethod
+    def of(cls, ising: Ising, *, sector: Sector | None = None) -> "CoinWalk":
+        """The walk of `qs.proposals.Local` or, in a sector, of exchanges between any two sites."""
+        check_arguments(Local(), ising)
+        return _walk(single_moves(ising.n, sector), ising)
+
+    def scaled(self, factor: jax.Array) -> "CoinWalk":
+        """The walk at inverse temperature `factor`."""
+        return self.replace(rises=(factor * self.rises).astype(self.rises.dtype))
+
+    def lift(self, amplitudes: jax.Array) -> jax.Array:
+        """The state with these amplitudes and both other registers at their start. That of √φ is stationary."""
+        check_shape("amplitudes", amplitudes, self.targets.shape[:1])
+        spread = jnp.broadcast_to(amplitudes[:, None] / math.sqrt(self.targets.shape[1]), self.targets.shape)
+        return jnp.stack([spread, jnp.zeros_like(spread)])
+
+    def step(self, state: jax.Array, count: int | jax.Array = 1) -> jax.Array:
+        """U applied `count` times."""
+        check_shape("state", state, (2, *self.targets.shape))
+        return _run(self, state, count)[0]
+
+    def average(self, state: jax.Array, count: int | jax.Array) -> jax.Array:
+        """(1 + U + … + U^(count−1)) · state / count: what phase estimation leaves when it reads zero."""
+        return _run(self, state, count)[1] / count
+
+    def probabilities(self, state: jax.Array) -> jax.Array:
+        """The distribution of the configuration."""
+        return jnp.sum(jnp.abs(state) ** 2, axis=(0, 2))
+
+
+@jax.jit
+def _walk(moves: Choice, ising: Ising) -> CoinWalk:
+    targets, energies = moves.table(ising.n), ising.energies(moves.space(ising.n))
+    return CoinWalk(targets, energies[targets] - energies[:, None])
+
+
+@jax.jit
+def _run(walk: CoinWalk, state: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
+    sin = acceptance(walk.rises / 2)
+    cos = safe_sqrt(1 - sin**2)
+
+    def once(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        (tails, heads), total = carry
+        stay, go = cos * tails - sin * heads, jnp.take_along_axis(sin * tails + cos * heads, walk.targets, 0)
+        tails, heads = cos * stay + sin * go, cos * go - sin * stay
+        return jnp.stack([2 * tails.mean(1, keepdims=True) - tails, -heads]), total + carry[0]
+
+    state = state.astype(jnp.result_type(state, sin))
+    return jax.lax.fori_loop(0, count, once, (state, jnp.zeros_like(state)))
