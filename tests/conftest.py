@@ -1,7 +1,9 @@
+import os
+
 import jax
 import pytest
 
-jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
 

@@ -1,14 +1,25 @@
+import functools
 import json
 import pathlib
 
 import flax.linen as nn
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 import qsurrogate as qs
 
-REFERENCE = json.loads((pathlib.Path(__file__).parent / "reference.json").read_text())
+DATA = pathlib.Path(__file__).parent / "data"
+REFERENCE = json.loads((DATA / "reference.json").read_text())
+DOUBLE = jax.config.values["jax_enable_x64"]
+needs_double = pytest.mark.skipif(not DOUBLE, reason="the check itself needs double precision")
+
+
+def close(got, want, atol=0, rtol=1e-7):
+    """In 32-bit mode, agreement to the rounding of single precision."""
+    floor = 0 if DOUBLE else 3e-4 * max(1e-2, np.abs(np.asarray(want)).max(initial=0))
+    np.testing.assert_allclose(got, want, atol=max(atol, floor), rtol=rtol)
 
 
 def instance(n, seed=0, scale=0.5):
@@ -46,3 +57,17 @@ class Table(nn.Module):
     @staticmethod
     def of(logs):
         return {"params": {"logs": jax.numpy.asarray(logs, float)}}
+
+
+def pauli(n, letters):
+    """The matrix of a Pauli string, given as {site: letter}."""
+    matrices = {"I": np.eye(2), "X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": np.diag([1, -1])}
+    return functools.reduce(np.kron, [np.array(matrices[letters.get(site, "I")]) for site in range(n)])
+
+
+def heisenberg(n, delta=1):
+    return sum((delta if p == "Z" else 1) * pauli(n, {i: p, (i + 1) % n: p}) for i in range(n) for p in "XYZ")
+
+
+def transverse(n, field=1):
+    return -sum(pauli(n, {i: "Z", (i + 1) % n: "Z"}) + field * pauli(n, {i: "X"}) for i in range(n))

@@ -171,12 +171,14 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     def _refit(self, ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> Ising:
         if self.surrogate:
             return ising
+        ridge = 0.05
         if self.coarse:
-            # One batch determines the few tied couplings, but only a small share of all n²/2.
+            # One batch determines the few tied couplings, but only a small share of all n²/2. Those then move slowly.
+            ridge += ising.n**2 / (2 * len(spins))
             rest = log_density + ising.energy(spins)
             change = fit(spins, rest.astype(ising.dtype), weights=weights, structure=self.coarse, ridge=0.05, steps=6)
             ising = jax.tree.map(jnp.add, ising, change)
-        return fit(spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=0.05, steps=8)
+        return fit(spins, log_density, weights=weights, start=ising, structure=self.structure, ridge=ridge, steps=8)
 
     def reset(self, sampler: Any, machine: Any, params: Any, sampler_state: Any) -> SurrogateState:
         state, log_density = sampler_state.rule_state, self.log_density(sampler, machine, params)

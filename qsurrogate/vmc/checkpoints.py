@@ -1,6 +1,7 @@
 """Checkpoints of a run, written atomically by Orbax. The format is in docs/training.md."""
 
 import functools
+import importlib
 import os
 import pathlib
 from collections.abc import Callable
@@ -9,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
 
 from qsurrogate.errors import InputError
 from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.steps import unsettled
 
 FORMAT = 1
 
@@ -24,12 +25,16 @@ def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float |
         leaves = [np.asarray(leaf, complex).ravel() for leaf in jax.tree.leaves(tree)]
         return [float(np.cos(np.arange(len(leaf))) @ (leaf.real + 0.7 * leaf.imag)) for leaf in leaves]
 
-    hamiltonian = setup.hamiltonian
+    hamiltonian, start = setup.hamiltonian, unsettled(key, setup, variables)
+    output = jax.jit(lambda psi, spins: psi(spins).real.mean())(
+        setup.wavefunction(start.variables), start.sampler.spins
+    )
     return {
         "seed": str(np.asarray(jax.random.key_data(key)).tolist()),
         "space": str(hamiltonian.space),
         "Hamiltonian": summary(hamiltonian.signature()),
         "start": summary((variables, setup.variables)),
+        "model": summary(output),
         "samples": f"{setup.n_chains} × {setup.chain_length}",
         "proposal": summary(setup.proposal),
         "optimiser": summary(setup.optimizer),
@@ -38,10 +43,15 @@ def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float |
     }
 
 
+def _orbax() -> Any:
+    """Most runs never save, so they are spared its import."""
+    return importlib.import_module("orbax.checkpoint")
+
+
 def _same(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, str):
         return bool(ours == theirs)
-    return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+    return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -53,8 +63,8 @@ def _named(tree: Any) -> dict[str, Any]:
 class Checkpoints:
     """A folder that holds the two latest checkpoints of one run."""
 
-    def __init__(self, folder: str | os.PathLike[str], run: dict[str, Any]) -> None:
-        self.folder, self.run = pathlib.Path(folder).absolute(), run
+    def __init__(self, folder: str | os.PathLike[str], run: Callable[[], dict[str, Any]]) -> None:
+        self.folder, self.run = pathlib.Path(folder).absolute(), functools.cache(run)
         nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
         if not nearest.is_dir():
             raise InputError(f"Checkpoints cannot be kept in {folder}, because {nearest} is a file.")
@@ -64,29 +74,29 @@ class Checkpoints:
     @functools.cached_property
     def manager(self) -> Any:
         """Creates the folder."""
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
+        options = _orbax().CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
         try:
-            return ocp.CheckpointManager(self.folder, options=options)
+            return _orbax().CheckpointManager(self.folder, options=options)
         except OSError as error:
             raise InputError(f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}.") from error
 
     def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
         if step != self.manager.latest_step():
-            record = {"format": FORMAT, "run": self.run, "progress": progress}
-            items = {"state": ocp.args.PyTreeSave(_named(state)), "record": ocp.args.JsonSave(record)}
-            self.manager.save(step, args=ocp.args.Composite(**items), force=True)
+            record = {"format": FORMAT, "run": self.run(), "progress": progress}
+            items = {"state": _orbax().args.PyTreeSave(_named(state)), "record": _orbax().args.JsonSave(record)}
+            self.manager.save(step, args=_orbax().args.Composite(**items), force=True)
 
     def load(self, template: Callable[[], Any]) -> tuple[Any, dict[str, Any]] | None:
         """The latest state, in the structure of `template()`, and its progress. None if there is no checkpoint."""
         if not self.folder.exists() or (step := self.manager.latest_step()) is None:
             return None
-        record = self._read(step, record=ocp.args.JsonRestore())
+        record = self._read(step, record=_orbax().args.JsonRestore())
         if record.get("format") != FORMAT:
             raise InputError(f"{self.folder} has format {record.get('format')}, which needs a newer qsurrogate.")
         like = template()
         wanted = _named(like)
-        plain = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in wanted}
-        differing = [name for name in self.run if not _same(self.run[name], record["run"].get(name))]
+        plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in wanted}
+        differing = [name for name, ours in self.run().items() if not _same(ours, record["run"].get(name))]
         if not differing:
             saved = self.manager.item_metadata(step)["state"].tree
             shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)]
@@ -96,14 +106,14 @@ class Checkpoints:
                 f"{self.folder} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
                 "to resume it, or choose a new folder."
             )
-        arrays = self._read(step, state=ocp.args.PyTreeRestore(restore_args=plain))
+        arrays = self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain))
         return jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted]), record[
             "progress"
         ]
 
     def _read(self, step: int, **item: Any) -> Any:
         try:
-            return self.manager.restore(step, args=ocp.args.Composite(**item))[next(iter(item))]
+            return self.manager.restore(step, args=_orbax().args.Composite(**item))[next(iter(item))]
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise InputError(
                 f"{self.folder / f'step_{step}'} is damaged. Move it away to resume from the checkpoint before it."

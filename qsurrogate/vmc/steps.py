@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from qsurrogate._checks import check_finite
+from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
 from qsurrogate.vmc.batches import Batch, Sampler, draw
@@ -15,6 +16,7 @@ from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
 from qsurrogate.vmc.wavefunction import initial_variables
 
+MAX_PARAMETERS = 2**24
 _SETTLING_BATCHES = 20
 
 
@@ -44,6 +46,11 @@ class Info(NamedTuple):
 def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
     """A run that starts from `variables`, by default random ones, with φ fitted to them."""
     check_finite("variables", variables)
+    # Tracing a step refuses one that is too large before anything is allocated.
+    shapes = jax.eval_shape(unsettled, key, setup, variables)
+    if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes.variables))) > MAX_PARAMETERS:
+        raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
+    jax.eval_shape(step, key, setup, shapes)
     state = unsettled(key, setup, variables)
     sampler = state.sampler
     for number in range(_SETTLING_BATCHES):

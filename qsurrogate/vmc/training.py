@@ -81,7 +81,11 @@ def train(
     check_count("max_steps", max_steps)
     check_range("tolerance", tolerance, least=0)
     init_key, step_key, final_key = (jax.random.fold_in(key, part) for part in range(3))
-    store = None if checkpoint is None else Checkpoints(checkpoint, fingerprint(key, setup, variables, tolerance))
+    store = (
+        None
+        if checkpoint is None
+        else Checkpoints(checkpoint, lambda: fingerprint(init_key, setup, variables, tolerance))
+    )
     saved = store.load(lambda: jax.eval_shape(unsettled, init_key, setup, variables)) if store else None
     state, progress = (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
     # One assignment advances both, so an interrupt cannot fall between them.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import instance, random_rbm
+from helpers import close, instance, needs_double, random_rbm
 
 import qsurrogate as qs
 from qsurrogate.errors import InputError, NonFiniteError
@@ -34,7 +34,7 @@ def test_the_fit_is_the_weighted_least_squares_solution(seed):
     values = rbm_density(6, 0.3, seed)[0](STATES)
     weights = jax.nn.softmax(values)
     ising = jax.jit(fit)(STATES, values, weights=weights)
-    np.testing.assert_allclose(coefficients(ising), dense_fit(STATES, values, weights), atol=1e-5)
+    close(coefficients(ising), dense_fit(STATES, values, weights), atol=1e-5)
 
 
 def test_a_sector_leaves_the_fit_bounded_and_exact():
@@ -50,15 +50,16 @@ def test_a_warm_start_accumulates_batches_too_small_to_fit(key):
     for batch in jax.random.split(key, 40):
         spins = qs.spins.FullSpace(12).random(batch, 30)
         ising = fit(spins, -truth.energy(spins), start=ising, steps=8, ridge=0.05)
-    np.testing.assert_allclose(coefficients(ising), coefficients(truth), atol=0.02)
+    close(coefficients(ising), coefficients(truth), atol=0.02)
 
 
 def test_zeros_of_rho_are_left_out():
     truth = instance(6)
     ising = fit(STATES, (-truth.energies()).at[::5].set(-np.inf))
-    np.testing.assert_allclose(coefficients(ising), coefficients(truth), atol=1e-6)
+    close(coefficients(ising), coefficients(truth), atol=1e-6)
 
 
+@needs_double
 def test_the_fit_is_differentiable():
     values = rbm_density(6, 0.3)[0](STATES)
 
@@ -74,7 +75,7 @@ def test_tied_sparse_and_higher_terms_need_few_samples(key):
     truth = qs.Ising(np.full(8, 0.2), -0.7 * (ring + ring.T), structure.terms, np.full(8, 0.3))
     spins = qs.spins.FullSpace(8).random(key, 12)
     ising = fit(spins, -truth.energy(spins), structure=structure)
-    jax.tree.map(lambda got, want: np.testing.assert_allclose(got, want, atol=1e-6), ising, truth)
+    jax.tree.map(lambda got, want: close(got, want, atol=1e-6), ising, truth)
 
 
 @pytest.mark.parametrize("sector", [None, qs.Sector(8, 4)], ids=str)
@@ -85,8 +86,8 @@ def test_the_search_finds_the_most_probable_configurations(sector):
     space = qs.spins.space_of(sector, 8)
     assert len(np.unique(spins, axis=0)) == 32
     assert space.contains(spins).all()
-    np.testing.assert_allclose(values, log_density(spins), atol=1e-12)
-    np.testing.assert_allclose(values[:16], np.sort(log_density(space.states()))[::-1][:16], atol=1e-12)
+    close(values, log_density(spins), atol=1e-12)
+    close(values[:16], np.sort(log_density(space.states()))[::-1][:16], atol=1e-12)
 
 
 def test_the_recipe_refines_the_least_squares_fit(key):

@@ -3,7 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import REFERENCE, instance, p_value
+from helpers import REFERENCE, close, instance, p_value
 
 import qsurrogate as qs
 from qsurrogate.errors import InputError, NonFiniteError, TooLargeError
@@ -37,21 +37,21 @@ def test_a_thin_sector_of_many_sites_can_be_numbered(key):
 def test_energies_match_the_reference():
     reference = REFERENCE["ising"]
     ising = qs.Ising(reference["fields"], reference["couplings"])
-    np.testing.assert_allclose(ising.energies(), reference["energies"], atol=1e-12)
-    np.testing.assert_allclose(ising.energy(FullSpace(4).states()), reference["energies"], atol=1e-12)
+    close(ising.energies(), reference["energies"], atol=1e-12)
+    close(ising.energy(FullSpace(4).states()), reference["energies"], atol=1e-12)
 
 
 def test_higher_terms_add_their_products():
     base, v = instance(5), np.asarray(FullSpace(5).states())
     ising = base.replace(terms=[(0, 2, 3), (4, 1, 2, 0)], weights=[0.5, -2.0])
     extra = 0.5 * v[:, [0, 2, 3]].prod(1) - 2 * v[:, [0, 1, 2, 4]].prod(1)
-    np.testing.assert_allclose(ising.energies(), base.energies() + extra, atol=1e-12)
+    close(ising.energies(), base.energies() + extra, atol=1e-12)
 
 
 def test_a_gradient_is_a_valid_model():
     gradient = jax.grad(lambda ising: jax.nn.logsumexp(-ising.energies()))(instance(5))
-    np.testing.assert_allclose(gradient.couplings, gradient.couplings.T, atol=1e-14)
-    np.testing.assert_allclose(np.diag(gradient.couplings), 0, atol=1e-14)
+    close(gradient.couplings, gradient.couplings.T, atol=1e-14)
+    close(np.diag(gradient.couplings), 0, atol=1e-14)
 
 
 @pytest.mark.parametrize(

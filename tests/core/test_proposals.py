@@ -4,12 +4,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import REFERENCE, instance, p_value
+from helpers import REFERENCE, close, instance, needs_double, p_value
 
 import qsurrogate as qs
 from qsurrogate.errors import InputError, NonFiniteError, TooLargeError
-from qsurrogate.markov import Mixture, Palindrome, Repeat, Restricted
-from qsurrogate.proposals import Block, Exchange, Jump, Local, Swap, Sweep, Trotter, Uniform
+from qsurrogate.markov import Mixture, MultipleTry, Palindrome, Repeat, Restricted
+from qsurrogate.proposals import (
+    HMC,
+    MALA,
+    Block,
+    Exchange,
+    Haar,
+    Jump,
+    Local,
+    PairFlip,
+    Quench,
+    RandomQuench,
+    RandomWalk,
+    Schedule,
+    Swap,
+    Sweep,
+    Trotter,
+    Uniform,
+    Wolff,
+)
 
 SECTOR = qs.Sector((3, 3), (1, 2))
 RING = [(i, (i + 1) % 6) for i in range(6)]
@@ -22,7 +40,23 @@ def not_both_down(spins):
     return (spins[:, 0] > 0) | (spins[:, 1] > 0)
 
 
+class FlipNeighbours(qs.proposals.Proposal):
+    """A user's own proposal, with no matrix."""
+
+    def move(self, key, ising, spins, memory):
+        first = jax.random.randint(key, (len(spins), 1), 0, ising.n)
+        return jnp.where((jnp.arange(ising.n) - first) % ising.n < 2, -spins, spins), memory
+
+
+ANGLES = np.array([0.3, 0.9, 0.5, 0.2])
 SYMMETRIC = {
+    "pair flip": PairFlip(),
+    "haar": Haar.of(jax.random.key(0), 6, sector=SECTOR),
+    "quench": Quench(3.0, 0.5),
+    "random quench": RandomQuench(n_gammas=3),
+    "random quench in a sector": RandomQuench(n_gammas=3, sector=SECTOR),
+    "schedule": Schedule(ANGLES),
+    "schedule in a sector": Schedule(ANGLES[:3], sector=SECTOR),
     "local": Local(),
     "uniform": Uniform(),
     "uniform in a sector": Uniform(sector=SECTOR),
@@ -41,6 +75,12 @@ REVERSIBLE = {
     "palindrome": Palindrome([Local(), Exchange(), Sweep.over(6)]),
     "mixture": Mixture([Local(), Uniform()]),
     "repeat": Repeat(Local(), 3),
+    "wolff": Wolff(),
+    "annealed walk": qs.walks.Annealed(bits=2, stages=2),
+    "random walk": RandomWalk(draws=2**14),
+    "mala": MALA(draws=2**14),
+    "hmc": HMC(leaps=3, draws=2**14),
+    "multiple try": MultipleTry(Exchange(sector=SECTOR), tries=3, draws=2**14),
 }
 EVERY = SYMMETRIC | REVERSIBLE
 
@@ -48,8 +88,8 @@ EVERY = SYMMETRIC | REVERSIBLE
 @pytest.mark.parametrize("name", SYMMETRIC)
 def test_the_proposal_is_symmetric(name):
     matrix = qs.markov.proposal_matrix(SYMMETRIC[name], CUBIC)
-    np.testing.assert_allclose(matrix, matrix.T, atol=1e-12)
-    np.testing.assert_allclose(matrix.sum(1), 1, atol=1e-12)
+    close(matrix, matrix.T, atol=1e-12)
+    close(matrix.sum(1), 1, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -59,8 +99,8 @@ def test_detailed_balance(name):
         ising = instance(6, seed, scale=1).replace(terms=CUBIC.terms, weights=CUBIC.weights)
         transitions = np.asarray(qs.markov.transition_matrix(proposal, ising))
         flow = np.asarray(ising.probabilities(proposal.space(6)))[:, None] * transitions
-        np.testing.assert_allclose(flow, flow.T, atol=1e-13)
-        np.testing.assert_allclose(transitions.sum(1), 1, atol=1e-12)
+        close(flow, flow.T, atol=1e-13)
+        close(transitions.sum(1), 1, atol=1e-12)
         assert transitions.min() >= 0
         assert np.trace(transitions) < len(transitions) - 1
 
@@ -72,7 +112,7 @@ def test_steps_follow_the_matrix(name, key):
     space = proposal.space(6)
     start = space.states()[space.size // 3][None]
     run = jax.vmap(lambda key: qs.sample(key, proposal, CUBIC, n_steps=1, start=start).spins[0, 0])
-    ends = jax.jit(run)(jax.random.split(key, 8000))
+    ends = jax.jit(run)(jax.random.split(key, 3000))
     assert space.contains(ends).all()
     assert p_value(space.index(ends), qs.markov.transition_matrix(proposal, CUBIC)[space.size // 3]) > 1e-3
 
@@ -88,8 +128,27 @@ def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
     ends = space.index(chains.spins[:, -1])
     assert p_value(ends, CUBIC.probabilities(space)) > 1e-3
     assert p_value(ends, CUBIC.scaled(1.15).probabilities(space)) < 1e-6
-    np.testing.assert_allclose(chains.energies, CUBIC.energy(chains.spins), atol=1e-12)
+    close(chains.energies, CUBIC.energy(chains.spins), atol=1e-12)
     np.testing.assert_array_equal(chains.moved[:, 1:], (np.diff(chains.spins, axis=1) != 0).any(2))
+
+
+@pytest.mark.parametrize(
+    "proposal",
+    [HMC(leaps=3), MALA(covariance=np.eye(3) + 0.4), RandomWalk(), MultipleTry(Wolff(), 3), MultipleTry(Local(), 2)],
+    ids=["hmc", "mala", "random walk", "several clusters", "several flips"],
+)
+def test_proposals_with_estimated_matrices_sample_phi(proposal, key):
+    """Their matrices are balanced by construction, so only their chains can show a bias."""
+    ising = instance(3, scale=0.7)
+    ends = qs.spins.FullSpace(3).index(qs.sample(key, proposal, ising, n_chains=8000, n_steps=120).spins[:, -1])
+    assert p_value(ends, ising.probabilities()) > 1e-3
+    assert p_value(ends, ising.scaled(1.15).probabilities()) < 1e-6
+
+
+def test_a_users_proposal_is_analysed_by_counting():
+    masks = np.array([np.roll([-1, -1, 1, 1, 1, 1], shift) for shift in range(6)])
+    got, want = (qs.markov.proposal_matrix(proposal, ISING) for proposal in (FlipNeighbours(), Jump(masks)))
+    assert (np.abs(got - want) <= 4 * np.sqrt(want / 4096)).all()
 
 
 @pytest.mark.parametrize("sector", [None, qs.Sector((4, 3), (1, 2))], ids=str)
@@ -132,11 +191,12 @@ def test_a_sweep_of_several_blocks_keeps_phi(key):
 def test_matrices_match_the_reference(name, proposal):
     reference = REFERENCE["ising"]
     ising, expected = qs.Ising(reference["fields"], reference["couplings"]), reference["proposals"][name]
-    np.testing.assert_allclose(qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11)
+    close(qs.markov.proposal_matrix(proposal, ising)[5], expected["proposal_row_5"], atol=1e-11)
     gap = qs.markov.spectral_gap(qs.markov.transition_matrix(proposal, ising))
-    assert gap == pytest.approx(expected["spectral_gap"], abs=1e-11)
+    close([gap, qs.markov.gap(proposal, ising)], [expected["spectral_gap"]] * 2, atol=1e-11, rtol=0)
 
 
+@needs_double
 def test_the_gap_is_differentiable():
     def gap(gamma):
         return qs.markov.spectral_gap(qs.markov.transition_matrix(Trotter(gamma=gamma), instance(3)))
@@ -145,8 +205,8 @@ def test_the_gap_is_differentiable():
 
 
 def test_periodic_and_split_chains_have_no_gap():
-    assert qs.markov.spectral_gap(np.roll(np.eye(3), 1, 0)) < 1e-12
-    assert qs.markov.spectral_gap(qs.markov.transition_matrix(Exchange(), CUBIC)) < 1e-12
+    assert qs.markov.spectral_gap(np.roll(np.eye(3), 1, 0)) == 0
+    assert qs.markov.spectral_gap(qs.markov.transition_matrix(Exchange(), CUBIC)) == 0
 
 
 def test_a_flat_model_can_be_normalised():

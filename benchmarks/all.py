@@ -1,0 +1,17 @@
+"""Every figure in the docs, as Markdown. JAX uses a GPU if it finds one; the peer simulators stay on the CPU.
+
+python benchmarks/all.py > results.md
+"""
+
+import pathlib
+import subprocess
+import sys
+
+NAMES = ["circuit", "sampler", "netket_runs", "ground_states", "training", "proposals", "hardware", "walks", "growth"]
+
+if __name__ == "__main__":
+    failures = 0
+    for name in NAMES:
+        print(f"\n## {name}\n", flush=True)
+        failures += subprocess.run([sys.executable, pathlib.Path(__file__).with_name(f"{name}.py")]).returncode != 0
+    sys.exit(failures)

@@ -1,0 +1,105 @@
+"""How reliably, and how soon, the defaults of `qsurrogate run` find ground states.
+
+python benchmarks/ground_states.py [xxz | molecules | commands | n2 [FCIDUMP] ...]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import jax
+import numpy as np
+from timing import print_header, print_machine, print_row
+
+import qsurrogate as qs
+from qsurrogate.cli import options, systems
+
+
+def distances(words, seeds):
+    """The exact energy, and for each seed how far above it the final state is, and the steps it took."""
+    parsed = options.parser().parse_args(["run", *words.split()])
+    system = systems.system(parsed)
+    setup = systems.setup(parsed, system.hamiltonian, system.molecular, systems.simulated(parsed))
+    exact, results = (
+        qs.vmc.exact_energy(system.hamiltonian),
+        [qs.vmc.train(jax.random.key(seed), setup) for seed in range(seeds)],
+    )
+    above = np.array([qs.vmc.full_sum(setup, result.variables) - exact for result in results])
+    return (
+        exact,
+        above,
+        max(len(result.history["energy"]) for result in results),
+        sum(result.converged for result in results),
+    )
+
+
+def xxz():
+    print_header("sites", "Δ", "worst relative error", "most steps", "converged")
+    reference = [(8, delta, 5) for delta in (-2, -1, -0.5, 0, 1, 2)]
+    for sites, delta, seeds in [
+        *reference,
+        (8, -0.99, 2),
+        (8, 5, 2),
+        (6, 0.3, 2),
+        (7, 1, 2),
+        (9, -0.7, 2),
+        (10, -0.9, 2),
+        (11, 1, 2),
+        (12, 1, 2),
+    ]:
+        exact, above, steps, converged = distances(f"xxz --sites {sites} --delta {delta}", seeds)
+        print_row(sites, delta, max(0.0, above.max() / abs(exact)), steps, f"{converged} of {seeds}")
+
+
+def molecules():
+    print_header("molecule", "median, mHa", "worst, mHa", "most steps", "converged")
+    for words in [
+        *(f"lih --bond {bond}" for bond in (1.0, 1.6, 2.6, 3.2)),
+        *(f"h2o --angle {angle}" for angle in (80, 120, 160, 180)),
+    ]:
+        _, above, steps, converged = distances(words, 10)
+        print_row(words, 1e3 * float(np.median(above)), 1e3 * above.max(), steps, f"{converged} of 10")
+
+
+def command(words, cache):
+    """Seconds, start-up included, and the result of a command whose compiled code is kept in `cache`."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", "qsurrogate", *words], env=clean | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE
+    )
+    return time.perf_counter() - start, done.stdout
+
+
+def commands():
+    print_header("command", "first run, s", "repeated, s")
+    for words in ["--help", "run xxz", "run xxz --sites 12", "run lih", "run h2o", "gaps"]:
+        with tempfile.TemporaryDirectory() as cache:
+            print_row(f"`{words}`", *(command([*words.split(), "--json"], cache)[0] for _ in range(2)))
+
+
+def n2(path=None):
+    print_header("N₂, 20 qubits", "seconds", "steps", "above exact, mHa")
+    with tempfile.TemporaryDirectory() as cache:
+        if path is None:
+            with open(path := f"{cache}/n2.xyz", "w") as file:
+                file.write("N 0 0 0\nN 0 0 1.0977\n")
+        taken, output = command(["run", path, "--proposal", "classical", "--json"], cache)
+    found = json.loads(output)
+    print_row(
+        os.path.basename(path), taken, found["steps"], 1e3 * (found["variational_energy"] - found["exact_energy"])
+    )
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    print_machine("pyscf")
+    if sys.argv[1:2] == ["n2"]:
+        n2(*sys.argv[2:])
+    else:
+        for part in sys.argv[1:] or ["xxz", "molecules", "commands", "n2"]:
+            globals()[part]()
+            print()

@@ -1,0 +1,69 @@
+"""Compile time, and how time and memory grow when a job is ten times as large. Each job has its own process.
+
+python benchmarks/growth.py
+"""
+
+import concurrent.futures
+import multiprocessing
+import resource
+
+import jax
+import numpy as np
+from timing import print_header, print_machine, print_row, race, seconds
+
+import qsurrogate as qs
+
+KEY = jax.random.key(3)
+
+
+def chains(proposal, n, n_chains, n_steps):
+    return lambda: qs.sample(KEY, proposal, qs.Ising.random(KEY, n).scaled(0.4), n_chains=n_chains, n_steps=n_steps)
+
+
+def fit(scale):
+    spins = qs.spins.FullSpace(50).random(KEY, 4000 * scale)
+    return lambda: qs.surrogate.fit(spins, -qs.Ising.random(KEY, 50).energy(spins), steps=20)
+
+
+def netket(name, n, samples):
+    import netket as nk
+
+    sampler = getattr(qs.netket, name)(nk.hilbert.Spin(0.5, n, total_sz=0))
+    return nk.vqs.MCState(sampler, qs.RBM(param_dtype=float), n_samples=samples, seed=0, sampler_seed=0).sample
+
+
+def training(scale):
+    setup = qs.vmc.Setup.of(qs.vmc.xxz(22, 0.7), qs.RBM(), n_samples=1024 * scale)
+    state = qs.vmc.steps.unsettled(KEY, setup, None)
+    return lambda: qs.vmc.step(KEY, setup, state)
+
+
+JOBS = {
+    "`sample`, Trotter, 11 spins: chains": lambda scale: chains(qs.proposals.Trotter(), 11, 50 * scale, 200),
+    "`sample`, Sweep, 150 spins: steps": lambda scale: chains(qs.proposals.Sweep.over(150), 150, 64, 100 * scale),
+    "`sample`, RandomQuench, 7 spins: steps": lambda scale: chains(qs.proposals.RandomQuench(), 7, 32, 100 * scale),
+    "`surrogate.fit`, 50 spins: samples": fit,
+    "`MetropolisSurrogate`, 400 spins: samples": lambda scale: netket("MetropolisSurrogate", 400, 1024 * scale),
+    "`MetropolisQuantum`, 50 spins: samples": lambda scale: netket("MetropolisQuantum", 50, 1024 * scale),
+    "`vmc.step`, 22 spins: samples": training,
+    "`quantum_metropolis`, 4 qubits: samples": lambda scale: (
+        lambda: qs.walks.quantum_metropolis(KEY, np.diag(np.arange(16.0)), 0.3, 5000 * scale)
+    ),
+}
+
+
+def measure(name, scale):
+    jax.config.update("jax_enable_x64", True)
+    first = seconds(job := JOBS[name](scale))
+    return first, race({name: job}, 3)[name], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+if __name__ == "__main__":
+    print_machine("netket")
+    print_header(
+        "job: what grows", "first call, s", "later, s", "ten times as large, s", "peak, GiB", "ten times as large, GiB"
+    )
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name in JOBS:
+            small, large = pool.map(measure, [name] * 2, (1, 10))
+            print_row(name, small[0], small[1], large[1], small[2], large[2])

@@ -1,0 +1,255 @@
+"""Chains on a device: few jobs, little bias, and nothing lost. Every backend here is local."""
+
+import sqlite3
+import types
+
+import jax
+import netket as nk
+import numpy as np
+import pytest
+from helpers import instance, p_value
+from qiskit_aer import AerSimulator, noise
+from qiskit_ibm_runtime import Batch, exceptions
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+
+import qsurrogate as qs
+from qsurrogate.errors import BudgetError, DeviceError, InputError
+from qsurrogate.qiskit import Budget, HardwareTrotter
+from qsurrogate.qiskit.jobs import Runner
+from qsurrogate.qiskit.pool import Pool
+
+ISING = instance(3, scale=0.7)
+
+
+def quick(backend=None, **options):
+    return HardwareTrotter(backend or AerSimulator(), time=2.4, **{"twirl": False, "shots": 64} | options)
+
+
+def run(proposal, key):
+    return qs.sample(key, proposal, ISING, n_chains=4, n_steps=60).spins
+
+
+def test_chains_follow_phi_with_few_jobs(key):
+    proposal = quick(Batch(AerSimulator()), shots=1024)
+    chains = qs.sample(key, proposal, ISING, n_chains=1000, n_steps=40)
+    ends = qs.spins.FullSpace(3).index(chains.spins[:, -1])
+    assert p_value(ends, ISING.probabilities()) > 1e-3
+    assert p_value(ends, ISING.scaled(1.4).probabilities()) < 1e-6
+    assert proposal.usage.jobs < 10
+
+
+def test_a_hundred_chains_need_few_jobs():
+    cost = HardwareTrotter(AerSimulator()).estimate(instance(8, scale=1), n_chains=100, n_steps=200)
+    assert cost.jobs <= 40
+    assert 20_000 < cost.shots < 80_000
+    assert (cost.qubits, cost.two_qubit_gates) == (8, 13 * 56)
+
+
+def test_each_shot_is_used_once():
+    serials, pool, spins = iter(range(10**6)), Pool(4, 10**6), np.ones((3, 2), np.int8)
+
+    def fire(seed, starts):
+        return np.array([[divmod(next(serials), 100) for _ in range(4)] for _ in starts], np.int8)
+
+    taken = [qs.qiskit.chains.run_abreast(np.array([step]), fire, pool, spins, 50) for step in range(50)]
+    assert len(np.unique(np.concatenate(taken), axis=0)) == 150
+
+
+def noisy():
+    model = noise.NoiseModel(["rz", "sx", "x", "cx"])
+    decay = noise.amplitude_damping_error(0.03)
+    model.add_all_qubit_quantum_error(decay.tensor(decay), "cx")
+    model.add_all_qubit_readout_error(noise.ReadoutError([[0.99, 0.01], [0.15, 0.85]]))
+    return AerSimulator(noise_model=model, method="density_matrix")
+
+
+def test_twirling_removes_most_of_the_bias(key):
+    """The chain's stationary distribution follows from its measured proposal matrix, with no error from mixing."""
+    ising, space, distances = instance(2, 3, scale=0.4), qs.spins.FullSpace(2), {}
+    for twirl, rows in ((False, 8), (True, 96)):
+        starts = np.repeat(np.arange(4), rows * 2048)
+        proposal = quick(noisy(), twirl=twirl, shots=2048)
+        ends = proposal.device.fire(proposal.proposal.circuit(ising), 0, np.asarray(space.spins(starts[::2048])))
+        counts = np.zeros((4, 4))
+        np.add.at(counts, (starts, space.index(ends.reshape(-1, 2))), 1 / (rows * 2048))
+        stationary = qs.markov.stationary_distribution(qs.markov.metropolis.tested(counts, ising.energies()))
+        distances[twirl] = np.abs(stationary - ising.probabilities()).sum() / 2
+    assert distances[False] > 0.1
+    assert distances[True] < distances[False] / 10
+
+
+def test_a_shot_outside_the_sector_stays_put(key):
+    sector = qs.Sector(3, 1)
+    starts = np.tile(sector.states()[:1], (500, 1))
+    ends = {
+        name: qs.propose(key, quick(backend, sector=sector, shots=512), ISING, starts)
+        for name, backend in [("ideal", None), ("noisy", noisy())]
+    }
+    assert sector.contains(ends["noisy"]).all()
+    assert (ends["ideal"] == starts).all(1).mean() + 0.05 < (ends["noisy"] == starts).all(1).mean() < 0.95
+
+
+def test_netket_trains_through_a_noisy_fake_device():
+    hilbert = nk.hilbert.Spin(0.5, 2)
+    hamiltonian, proposal = (
+        nk.operator.IsingJax(hilbert, nk.graph.Chain(2), h=1.0, J=-1.0),
+        HardwareTrotter(FakeManilaV2(), time=1.6, shots=512),
+    )
+    sampler = qs.netket.MetropolisQuantum(hilbert, proposal, sweeps=0, n_chains=32)
+    state = nk.vqs.MCState(
+        sampler,
+        qs.RBM(param_dtype=float, kernel_init=jax.nn.initializers.normal(0.2)),
+        n_samples=256,
+        seed=0,
+        sampler_seed=0,
+    )
+    nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.08), diag_shift=1e-2, variational_state=state).run(
+        15, show_progress=False
+    )
+    psi = state.to_array()
+    assert psi @ hamiltonian.to_dense() @ psi == pytest.approx(-np.sqrt(5), rel=2e-3)
+    assert 15 <= proposal.usage.jobs <= 60
+
+
+class Killed(BaseException):
+    pass
+
+
+class Service:
+    """Stands for IBM's service. It keeps the jobs that it is sent, and spoils the second one."""
+
+    def __init__(self, monkeypatch, fault=None, times=1):
+        self.sent, self.fault, self.times = {}, fault, times
+        original = Runner.submit
+
+        def submit(runner, request, tags):
+            self.sent[tags[0]] = job = original(
+                types.SimpleNamespace(mode=AerSimulator(), backend=None, twirl=False), request, tags
+            )
+            job.wait_for_final_state()
+            if len(self.sent) >= 2 and self.times and self.fault:
+                self.times -= 1
+                self.fault(job)
+            return job
+
+        monkeypatch.setattr(Runner, "submit", submit)
+
+    def backend(self):
+        backend = AerSimulator()
+        backend.service, backend.token = self, "secret-token"
+        return backend
+
+    def job(self, name):
+        return next(job for job in self.sent.values() if job.job_id() == name)
+
+    def jobs(self, job_tags):
+        return [self.sent[tag] for tag in job_tags if tag in self.sent]
+
+
+def once(job, method, error):
+    def fail(*arguments, **options):
+        delattr(job, method)
+        raise error
+
+    setattr(job, method, fail)
+
+
+def times_out(job):
+    states = iter([False, False, True])
+    job.in_final_state = lambda: next(states)
+    once(job, "wait_for_final_state", exceptions.RuntimeJobTimeoutError("slow"))
+
+
+def ends_as(status, error):
+    def fault(job):
+        job._status = status
+        once(job, "result", error)
+
+    return fault
+
+
+def raises(error):
+    def fault(job):
+        raise error
+
+    return fault
+
+
+FAILED = ends_as("ERROR", exceptions.RuntimeJobFailureError("a fault of the device"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "times", "stop", "wasted"),
+    [
+        (times_out, 1, None, 0),
+        (FAILED, 2, None, 2),
+        (FAILED, 3, DeviceError, 3),
+        (ends_as("ERROR", exceptions.RuntimeJobFailureError("Validation failed")), 1, DeviceError, 1),
+        (ends_as("CANCELLED", exceptions.RuntimeInvalidStateError("cancelled")), 1, DeviceError, 1),
+        (ends_as("DONE", ConnectionError("Bearer secret-token")), 1, DeviceError, 0),
+        (raises(ConnectionError("Bearer secret-token")), 1, DeviceError, 0),
+        (raises(Killed()), 1, Killed, 0),
+        (lambda job: once(job, "in_final_state", Killed()), 1, Killed, 0),
+    ],
+    ids=[
+        "time-out",
+        "failed",
+        "failed thrice",
+        "invalid",
+        "cancelled",
+        "unreadable",
+        "lost reply",
+        "killed sending",
+        "killed waiting",
+    ],
+)
+def test_failures_lose_nothing_and_pay_for_nothing_twice(fault, times, stop, wasted, key, monkeypatch, tmp_path):
+    expected = run(clean := quick(), key)
+    service = Service(monkeypatch, fault, times)
+    monkeypatch.chdir(tmp_path)
+    if stop:
+        with pytest.raises(stop) as caught:
+            run(quick(service.backend()), key)
+        assert "secret" not in str(caught.value)
+    np.testing.assert_array_equal(run(quick(service.backend()), key), expected)
+    assert len(service.sent) == clean.usage.jobs + wasted
+    assert b"secret" not in (tmp_path / "qsurrogate-jobs.sqlite").read_bytes()
+
+
+def test_a_budget_stops_a_run_that_can_go_on(key, tmp_path):
+    expected = run(clean := quick(), key)
+    with pytest.raises(BudgetError, match="jobs to 2, past the budget of 1"):
+        run(quick(budget=Budget(jobs=1), journal=tmp_path / "jobs"), key)
+    with pytest.raises(BudgetError):
+        run(again := quick(budget=Budget(jobs=1), journal=tmp_path / "jobs"), key)
+    again.set_budget(Budget())
+    np.testing.assert_array_equal(run(again, key), expected)
+    assert again.usage == clean.usage
+
+
+def test_a_budget_stops_training_with_a_checkpoint(key, tmp_path):
+    proposal = quick(budget=Budget(jobs=0))
+    setup = qs.vmc.Setup.of(qs.vmc.xxz(2, 1), qs.RBM(), proposal, n_samples=16)
+    with pytest.raises(BudgetError):
+        qs.vmc.train(key, setup, checkpoint=tmp_path)
+    proposal.set_budget(Budget(jobs=25))
+    with pytest.raises(BudgetError):
+        qs.vmc.train(key, setup, checkpoint=tmp_path)
+    assert list(tmp_path.glob("step_*"))
+    proposal.set_budget(Budget())
+    assert qs.vmc.train(key, setup, checkpoint=tmp_path, max_steps=30).energy.mean == pytest.approx(-6, abs=0.01)
+
+
+def test_bad_input_names_its_cause(key, tmp_path):
+    sqlite3.connect(tmp_path / "other").execute("CREATE TABLE mine (x)")
+    (tmp_path / "text").write_text("not a database, but somebody's notes")
+    for call, words in [
+        (lambda: quick("ibm_fez"), "must be a Qiskit backend"),
+        (lambda: quick(journal=tmp_path / "other"), "no journal"),
+        (lambda: quick(journal=tmp_path / "text"), "cannot hold"),
+        (lambda: quick(couplings="some"), "native"),
+        (lambda: Budget(jobs=-1), "at least 0"),
+        (lambda: qs.propose(key, quick(FakeManilaV2()), instance(6), np.ones((1, 6))), "backend has 5"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            call()

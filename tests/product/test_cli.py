@@ -1,0 +1,143 @@
+"""The commands, as a person runs them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import REFERENCE
+
+from qsurrogate.cli.main import main
+
+SMALL = ["run", "tfim", "--sites", "4", "--samples", "64", "--proposal", "classical", "--json"]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def result(capsys, *words, status=0):
+    assert main([*words, "--json"]) == status
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("delta", ["-2", "-0.5", "1"])
+def test_xxz_reaches_its_ground_state(delta, capsys):
+    found, exact = (
+        result(capsys, "run", "xxz", "--delta", delta),
+        REFERENCE["xxz_ring_8_sites_ground_energy_by_delta"][delta],
+    )
+    assert found["exact_energy"] == pytest.approx(exact)
+    assert [found["variational_energy"], found["energy"]] == pytest.approx([exact] * 2, rel=1e-3)
+
+
+def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
+    points = result(capsys, "scan", "lih", "--start", "1.45", "--stop", "2.6", "--points", "2", "--plot", "curve.png")[
+        "points"
+    ]
+    for point, case in zip(points, REFERENCE["molecules_sto3g_hartree"], strict=False):
+        assert 0 <= point["variational_energy"] - case["exact"] + 1e-8 < 1e-4
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_file_gets_a_summary_and_a_plot(capsys, tmp_path):
+    (tmp_path / "$h_2$.xyz").write_text("2\n\nH 0 0 0\nH 0 0 0.7414\n")
+    assert main(["run", "$h_2$.xyz", "--plot", "run.svg", "--proposal", "classical"]) == 0
+    assert "exact energy       -1.13727" in capsys.readouterr().out
+    assert "$h_2$.xyz" in (tmp_path / "run.svg").read_text()
+
+
+def test_gaps(capsys):
+    rows = result(capsys, "gaps", "--sizes", "3", "4", "--instances", "8", "--proposals", "bi", "--plot", "gaps.pdf")[
+        "proposals"
+    ]
+    assert rows["B uniform"]["exponent"] == pytest.approx(1, abs=0.7)
+    assert rows["B uniform"]["phase_gap"][0] > rows["B uniform"]["gap"][0] > 1 / 8
+    assert rows["I pair flip"]["gap"] == [0, 0]
+    assert "closed classes" in rows["I pair flip"]["reason"]
+
+
+def test_a_backend_is_estimated_and_budgeted(capsys):
+    words = [*SMALL[:6], "--backend", "fake_manila"]
+    assert result(capsys, *words, "--estimate")["two_qubit_gates"] == 13 * 15
+    assert main([*words, "--budget", "1", "--mode", "batch"]) == 3
+    assert "past the budget" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_a_stopped_run_resumes_to_the_same_result(stop, capsys, tmp_path):
+    """The child saves at every step, and stops itself during the seventh."""
+    script = f"""
+import functools, os, sys, jax
+jax.config.update("jax_disable_most_optimizations", True)
+from qsurrogate import vmc
+from qsurrogate.cli.main import main
+train = vmc.train
+def stopping(*arguments, **options):
+    options["callback"] = lambda done, info: done == 7 and os.kill(os.getpid(), {int(stop)})
+    return train(*arguments, **options | {{"checkpoint_seconds": 0 if {stop == signal.SIGKILL} else None}})
+vmc.train = stopping
+sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
+"""
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    (folder,) = os.listdir(tmp_path)
+    assert child.returncode == (130 if stop == signal.SIGINT else -9)
+    assert stop == signal.SIGKILL or f"--checkpoint {folder}" in child.stderr
+    assert result(capsys, *SMALL, "--checkpoint", folder) == result(capsys, *SMALL)
+    assert not result(capsys, *SMALL, "--max-steps", "3", status=1)["converged"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run missing.fcidump", "neither a file"),
+        ("run empty", "is empty"),
+        ("run cut", "cut off"),
+        ("run huge", "limit"),
+        ("run .", "cannot be read"),
+        ("run xxz --delta nan", "expected a number"),
+        ("run xxz --sites -3", "expected an integer"),
+        ("run xxz --sites 100000", "1024 sites at most"),
+        ("run xxz --sites 1000 --alpha 64", "limit"),
+        ("run xxz --bond 2", "does not apply"),
+        ("run xxz --samples 100000000", "at most"),
+        ("run xxz --plot cut", ".png"),
+        ("run xxz --plot kept.png", "exists"),
+        ("run xxz --checkpoint cut", "is a file"),
+        ("run xxz --backend nothing", "fake_fez"),
+        ("run xxz --budget 3", "only with --backend"),
+        ("run h2o --angle 0", "above 0"),
+        ("scan lih --start -1", "above 0"),
+        ("gaps --sizes 30", "at most 12"),
+        ("gaps --proposals xyz", "letters"),
+        ("figures cut", "cannot be written"),
+    ],
+)
+def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
+    for name, text in {"empty": "", "kept.png": "", "cut": "&FCI NORB=2,", "huge": ""}.items():
+        (tmp_path / name).write_text(text)
+    os.truncate(tmp_path / "huge", 2**27)
+    try:
+        status = main(words.split())
+    except SystemExit as stop:
+        status = stop.code
+    out, err = capsys.readouterr()
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_importing_is_light_and_changes_no_setting():
+    script = """
+import sys
+import qsurrogate.cli.main
+assert not {"jax", "numpy"} & sys.modules.keys()
+import jax, flax.nnx, optax, qsurrogate as qs
+before = dict(jax.config.values)
+qs.RBM, qs.sample, qs.vmc, qs.walks, qs.surrogate
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not {"netket", "qiskit", "pyscf", "openfermion", "matplotlib"} & sys.modules.keys()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
