@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from qsurrogate._checks import check_finite, check_shape, concrete, real_array
 from qsurrogate._pytree import Pytree, static
@@ -91,7 +92,7 @@ class Ising(Pytree):
         higher = jnp.sum(self.weights**2) if self.terms else 0
         return jnp.sum(self.fields**2) + jnp.sum(self.couplings**2) / 2 + higher
 
-    def energy(self, spins: jax.Array) -> jax.Array:
+    def energy(self, spins: ArrayLike) -> jax.Array:
         """E of each configuration: (..., n) -> (...)."""
         v = jnp.asarray(spins).astype(self.dtype)
         if v.shape[-1:] != (self.n,):

@@ -1,7 +1,7 @@
 """Figures. Each function returns a Matplotlib figure, and touches no global state."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -51,7 +51,7 @@ def scan(points: Sequence["ScanPoint"], coordinate: str = "", title: str = "") -
     exact = np.array([point.exact for point in points], float)
     figure = blank(title, rows=2)
     top, bottom = figure.axes
-    top.plot(values, [point.hartree_fock for point in points], ":", color="C1", label="Hartree-Fock")
+    top.plot(values, np.array([point.hartree_fock for point in points], float), ":", color="C1", label="Hartree-Fock")
     top.plot(values, exact, color="black", linewidth=1, label="exact")
     top.errorbar(values, energies, errors, fmt="o", label="trained RBM")
     top.set_ylabel("energy, hartree")
@@ -74,7 +74,7 @@ def gaps(study: "GapStudy", title: str = "", panels: Sequence[Sequence[str]] | N
     for axes, names in zip(figure.axes, panels, strict=True):
         for name in names:
             values, fit, number = study.gaps[name], study.scaling(name), list(study.gaps).index(name)
-            style = {"color": f"C{number}", "marker": "os"[number // 10 % 2], "markersize": 4}
+            style: dict[str, Any] = {"color": f"C{number}", "marker": "os"[number // 10 % 2], "markersize": 4}
             if not values.any():
                 axes.plot([], [], " ", label=f"{name}: no gap")
                 continue

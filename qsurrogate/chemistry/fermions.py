@@ -41,11 +41,11 @@ def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: 
     if molecular and electrons is None:
         raise InputError("An `InteractionOperator` needs `electrons=(up, down)`: its lowest state may be an ion.")
     sector = None if electrons is None else Sector(n, electrons) if np.ndim(electrons) == 0 else None
-    if np.ndim(electrons):
+    if electrons is not None and np.ndim(electrons):
         if isinstance(source, of.QubitOperator):
             raise InputError("Qubits have no spin. Pass `electrons` as one total, or pass the fermion operator.")
         n += n % 2
-        source, sector = _spin_up_first(source, n), Sector((n // 2, n // 2), electrons)  # type: ignore[arg-type]
+        source, sector = _spin_up_first(source, n), Sector((n // 2, n // 2), electrons)
     terms = (source if isinstance(source, of.QubitOperator) else of.jordan_wigner(source)).terms
     guess = LEAN * _lowest_determinant(terms, sector) if molecular and sector else None
     return PauliSum.of(terms, n, sector=sector, guess=guess)

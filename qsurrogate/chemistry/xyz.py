@@ -19,7 +19,8 @@ def read_xyz(path: str | os.PathLike[str]) -> list[Atom]:
     first, *rows = lines
     count = int(first.text)
     # The title is free text on the next line. It may be blank, or missing altogether.
-    if rows and (not _looks_like_atom(rows[0]) or (rows[0].number == first.number + 1 and len(rows) > count)):
+    signs = [not _looks_like_atom(rows[0]), rows[0].number == first.number + 1, len(rows) > count] if rows else []
+    if sum(signs) >= 2:
         title = rows.pop(0)
         if _looks_like_atom(title):
             raise title.error(f"this is either a title or one atom more than the {count} on line {first.number}.")

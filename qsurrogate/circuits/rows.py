@@ -1,5 +1,7 @@
 """A table of outcome distributions, so that a circuit runs once for each state that chains visit."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -37,7 +39,7 @@ class RowTable(Pytree):
         """One outcome for each start, and the table with their rows in it."""
         capacity = len(self.rows) - self.batch
 
-        def fill(table: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        def fill(table: Any) -> Any:
             slots, rows, used = table
             # Emptying the table also drops rows that this step needs; the loop then runs those again.
             slots, used = jnp.where(used > capacity, -1, slots), jnp.where(used > capacity, 0, used)

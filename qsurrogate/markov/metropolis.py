@@ -46,7 +46,7 @@ def step_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
     return tested(proposal.matrix(ising), proposal.tested_energy(ising, proposal.space(ising.n).states()))
 
 
-def acceptance(rise: jax.Array) -> jax.Array:
+def acceptance(rise: Any) -> jax.Array:
     """The probability that a proposal which raises the tested energy by `rise` is accepted."""
     return jnp.exp(-jnp.maximum(rise, 0))
 

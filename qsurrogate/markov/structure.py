@@ -15,7 +15,7 @@ class Classification(NamedTuple):
     irreducible: bool
     period: int  # of the states that the chain keeps returning to; the longest, if they form several classes
     ergodic: bool  # irreducible, with period 1
-    reversible: bool  # whether detailed balance holds
+    reversible: bool  # whether detailed balance holds for some π with no zero
     stationary: np.ndarray | None  # None if there are several stationary distributions
     reason: str | None  # why the gap is zero
 

@@ -51,7 +51,7 @@ def tune(
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, steps))
 
     def rebuilt(values: dict[int, jax.Array]) -> Proposal:
-        return tree.unflatten([values.get(at, leaf) for at, leaf in enumerate(leaves)])
+        return jax.tree.unflatten(tree, [values.get(at, leaf) for at, leaf in enumerate(leaves)])
 
     def loss(values: dict[int, jax.Array], model: Ising) -> jax.Array:
         return -jnp.log(objective(rebuilt(values), model) + 1e-12)

@@ -30,7 +30,7 @@ def diagnostics(state: Any) -> dict[str, float]:
 @jax.jit
 def _figures(sampler: SurrogateSampler, state: Any) -> dict[str, Any]:
     rule, tuning, offered = sampler.rule, state.rule_state.tuning, state.rule_state.offered.sum()
-    passes, plain = rule.passes(state.rule_state)
+    runs, plain = rule.passes(state.rule_state)
     adapted = jnp.ceil(tuning.length) / rule.moves.sweep.blocks_per_sweep
     return {
         "log_kappa_spread": tuning.spread,
@@ -38,8 +38,8 @@ def _figures(sampler: SurrogateSampler, state: Any) -> dict[str, Any]:
         "second_acceptance": state.n_accepted / jnp.maximum(offered, 1),
         "moved": jnp.mean(state.n_accepted_proc > 0),
         "sweeps": adapted if rule.sweeps is None else rule.sweeps,
-        "passes": passes * sampler.sweep_size,
-        "plain": plain,
+        "passes": (runs + plain) * sampler.sweep_size,
+        "plain": runs == 0,
     }
 
 

@@ -32,7 +32,7 @@ class Encoding:
                 f"An Ising surrogate needs identical sites with two levels each, which {hilbert} does not have. "
                 "Use `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, or else one of NetKet's own samplers."
             )
-        constraint = hilbert.constraint if hilbert.constrained else None
+        constraint: Any = hilbert.constraint if hilbert.constrained else None
         base = constraint.base_constraint if type(constraint) is ExtraConstraint else constraint
         if type(base) is SumConstraint:
             sizes, sums = (hilbert.size,), (base.sum_value,)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate._checks import checked_edges
 from qsurrogate._pytree import Pytree, static
@@ -43,6 +44,7 @@ class Moves(Pytree):
 
     encoding: Encoding = static()
     sweep: Sweep
+    hops: Proposal | None  # exchanges between neighbours in the lattice
 
     @classmethod
     def of(cls, encoding: Encoding, graph: Any) -> "Moves":
@@ -51,7 +53,10 @@ class Moves(Pytree):
             if graph.n_nodes not in (n, n // encoding.copies):
                 raise InputError(f"`graph` has {graph.n_nodes} nodes, but the Hilbert space has {n} sites.")
             edges = [(i + shift, j + shift) for shift in range(0, n, graph.n_nodes) for i, j in bonds(graph)]
-        return cls(encoding, Sweep.over(n, sector=encoding.sector, edges=edges))
+        hops = None
+        if edges and encoding.sector:
+            hops = Jump(np.where((np.array(edges)[:, :, None] == np.arange(n)).any(1), -1, 1), sector=encoding.sector)
+        return cls(encoding, Sweep.over(n, sector=encoding.sector, edges=edges), hops)
 
     def inside(self, proposal: Proposal) -> Proposal:
         return proposal if self.encoding.exact else Restricted(proposal, self.encoding)
@@ -64,10 +69,18 @@ class Moves(Pytree):
             return single
         return self.inside(Untested((single, Swap(self.encoding.copies, sector=sector)), sector=sector))
 
+    def small(self, key: jax.Array, ising: Ising, spins: jax.Array, masks: jax.Array) -> jax.Array:
+        """A symmetric move for a test on ρ: rarely a jump, and in a lattice mostly a hop."""
+        kind_key, move_key = jax.random.split(key)
+        parts = [self.jump(masks), self.plain(), *([self.inside(self.hops)] if self.hops else [])]
+        lot = random_index(kind_key, (), 32)
+        choices = [lambda part=part: part.move(move_key, ising, spins, None)[0] for part in parts]
+        return jax.lax.switch(jnp.minimum(lot, 1) + (lot >= 8), choices)
+
     def jump(self, masks: jax.Array) -> Proposal:
         return self.inside(Jump(masks, sector=self.encoding.sector))
 
-    def run(self, ising: Ising, length: jax.Array, masks: jax.Array, middle: Proposal | None = None) -> Proposal:
+    def run(self, ising: Ising, length: Any, masks: jax.Array, middle: Proposal | None = None) -> Proposal:
         """A run on φ: `length` blocks of classical moves between two jumps, with `middle` halfway."""
         blocks = jnp.ceil(length / (2 if middle else 1)).astype(jnp.int32)
         if not self.encoding.exact:

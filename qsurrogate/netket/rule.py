@@ -21,7 +21,6 @@ from qsurrogate.proposals import Proposal
 from qsurrogate.surrogate import Structure, fit
 
 _PLAIN_SHARE = 1 / 16  # of the moves: they free a chain from a place where φ is far too small
-_JUMP_SHARE = 1 / 32  # of the plain moves
 _PER_CHAIN = struct.ShardedFieldSpec(sharded=True, deserialization_function="relaxed-ignore-errors")
 
 
@@ -47,7 +46,8 @@ class SurrogateState(struct.Pytree):
     @property
     def ising(self) -> Ising:
         """The present surrogate. Its spin +1 is the Hilbert space's local index 0."""
-        return Ising(*self.coefficients[:2], self.terms, *self.coefficients[2:])  # type: ignore[arg-type]
+        fields, couplings, *weights = self.coefficients
+        return Ising(fields, couplings, self.terms, *weights)
 
 
 class SurrogateRule(nk.sampler.rules.MetropolisRule):
@@ -123,9 +123,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         return evaluate
 
     def passes(self, state: SurrogateState) -> tuple[Any, Any]:
-        """The network passes that go into a sample, and whether plain moves have taken over."""
+        """The runs on φ and the plain moves that go into a sample. Each takes one pass of the network."""
         if self.sweeps is not None:
-            return 1, False
+            return 1, 0
         return passes_per_sample(state.tuning, self.moves.sweep.blocks_per_sweep, self.moves.sweep.n)
 
     def _run(self, state: SurrogateState) -> Proposal:
@@ -198,32 +198,36 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         )
         return self._prepared(state, chains)
 
-    def offer(self, key: jax.Array, state: SurrogateState, spins: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
-        """Proposed spins, their log corrections, and the proposal's memory for the next offer."""
-        share = 0.0 if self.sweeps == 0 else jnp.where(self.passes(state)[1], 1, _PLAIN_SHARE)
-        plain = (self.moves.plain(), self.moves.jump(state.masks))
-        return on_each_device(_offer, key, (spins, state.memory), (self._run(state), plain, state.ising, share))
+    def offer(
+        self, key: jax.Array, state: SurrogateState, spins: jax.Array, small: Any
+    ) -> tuple[jax.Array, jax.Array, Any]:
+        """Proposed spins, their log corrections, and the proposal's memory. With `small`, they are plain moves."""
+        share = 0.0 if self.sweeps == 0 else jnp.where(small, 1, _PLAIN_SHARE)
+        return on_each_device(
+            _offer, key, (spins, state.memory), (self._run(state), self.moves, state.masks, state.ising, share)
+        )
 
     def transition(
         self, sampler: Any, machine: Any, params: Any, sampler_state: Any, key: jax.Array, σ: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        spins, correction, _ = self.offer(key, sampler_state.rule_state, self.moves.encoding.to_spins(σ))
+        state = sampler_state.rule_state
+        spins, correction, _ = self.offer(key, state, self.moves.encoding.to_spins(σ), self.passes(state)[0] == 0)
         return self.moves.encoding.to_states(spins, sampler.dtype), correction
 
 
 def _offer(key: jax.Array, own: tuple[jax.Array, Any], shared: tuple[Any, ...]) -> tuple[jax.Array, jax.Array, Any]:
-    (spins, memory), (run, plain, ising, share) = own, shared
+    (spins, memory), (run, moves, masks, ising, share) = own, shared
     run_key, plain_key, choice_key = jax.random.split(key, 3)
-    lots = jax.random.uniform(choice_key, (len(spins) + 1,), jnp.float32)
-    moves = [lambda part=part: part.move(plain_key, ising, spins, None)[0] for part in plain]
-    small = jax.lax.cond(lots[-1] >= _JUMP_SHARE, *moves)
+    small = moves.small(plain_key, ising, spins, masks)
 
     def walk(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        (end, memory), _ = markov.step(run_key, run, ising, markov.ChainState(spins, carry[2]))
-        on_surrogate = lots[:-1] >= share
+        # Spins come from the carry, or XLA would move the run out of its condition.
+        (end, memory), _ = markov.step(run_key, run, ising, markov.ChainState(carry[0], carry[2]))
+        on_surrogate = jax.random.uniform(choice_key, spins.shape[:1], jnp.float32) >= share
         correction = jnp.where(on_surrogate, ising.energy(end) - ising.energy(spins), 0)
         return jnp.where(on_surrogate[:, None], end, small), correction, memory
 
-    start = (small, jnp.zeros(len(spins), ising.dtype), jax.tree.map(lambda leaf: leaf[0], memory))
+    first = jnp.where(share < 1, spins, small)
+    start = (first, jnp.zeros(len(spins), ising.dtype), jax.tree.map(lambda leaf: leaf[0], memory))
     proposed, correction, memory = when(share < 1, walk, start)
     return proposed, correction, jax.tree.map(lambda leaf: leaf[None], memory)

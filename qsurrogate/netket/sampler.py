@@ -101,10 +101,14 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
     def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
         encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
 
-        def one_pass(_: Any, state: Any) -> Any:
+        runs, plain = self.rule.passes(state.rule_state)
+
+        def one_pass(number: jax.Array, state: Any) -> Any:
             rng, offer_key, test_key = jax.random.split(state.rng, 3)
             spins, rule_state = encoding.to_spins(state.σ), state.rule_state
-            proposed, correction, memory = self.rule.offer(offer_key, rule_state, spins)
+            proposed, correction, memory = self.rule.offer(
+                offer_key, rule_state, spins, number * runs % (runs + plain) >= runs
+            )
             values = log_density(proposed)
             offered = (proposed != spins).any(1)
             moved = offered & markov.accept(test_key, values - state.log_prob + correction)
@@ -121,7 +125,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
                 n_steps_proc=state.n_steps_proc + self.n_batches,
             )
 
-        state = jax.lax.fori_loop(0, self.sweep_size * self.rule.passes(state.rule_state)[0], one_pass, state)
+        state = jax.lax.fori_loop(0, self.sweep_size * (runs + plain), one_pass, state)
         return state, (state.σ, state.log_prob)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate import markov, surrogate
 from qsurrogate.ising import Ising
@@ -56,10 +57,10 @@ def jump_masks(spins: jax.Array, length: jax.Array, per_sweep: int) -> jax.Array
 
 def find_support(
     key: jax.Array, log_density: LogDensity, moves: Moves, spins: jax.Array, hint: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+) -> tuple[jax.Array, ...]:
     """The scouts, their log ρ, and whether it is broken. If ρ is zero at all, tries `hint`, then random states."""
 
-    def look(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def look(carry: Any) -> Any:
         tries = carry[0]
         choices = [
             lambda: spins,
@@ -115,37 +116,42 @@ def _round(
     settling: Any,
 ) -> Survey:
     """One run and one second test for each scout. Both ends of every run then go into the fit."""
-    run_key, test_key = jax.random.split(key)
+    run_key, small_key, test_key = jax.random.split(key, 3)
     spins, values, ising, tuning, broken = found
     per_sweep = moves.sweep.blocks_per_sweep
-    run = moves.run(ising, tuning.length, jump_masks(spins, tuning.length, per_sweep))
+    masks = jump_masks(spins, tuning.length, per_sweep)
+    run = moves.run(ising, tuning.length, masks)
 
     def walk(key: jax.Array, spins: jax.Array, chain: tuple[Proposal, Ising]) -> jax.Array:
         return markov.step(key, *chain, markov.init(*chain, spins))[0].spins
 
-    proposed = on_each_device(walk, run_key, spins, (run, ising))
+    ends = on_each_device(walk, run_key, spins, (run, ising))
+    # No run leads where φ is far too small, so a quarter of the scouts take a plain move instead.
+    running = (np.arange(len(spins)) + 1) % 4 > 0
+    proposed = shard(jnp.where(running[:, None], ends, moves.small(small_key, ising, spins, masks)))
     new_values = log_density(proposed)
     kappa, new_kappa = (
         surrogate.log_kappa(ising, spins, values),
         surrogate.log_kappa(ising, proposed, new_values),
     )
     centre = jnp.median(kappa)
-    error = jnp.mean(jnp.minimum(jnp.abs(jnp.nan_to_num(new_kappa - centre, nan=10)), 10))
-    acceptance = expected_acceptance(new_kappa - kappa)
+    error = jnp.mean(jnp.minimum(jnp.abs(jnp.nan_to_num(new_kappa - centre, nan=10)), 10), where=running)
+    acceptance = expected_acceptance((new_kappa - kappa)[running])
     # Far from equilibrium a scout can sit where κ is huge, and would never leave.
     ceiling = jnp.where(settling, centre + 1 + 2 * error, jnp.inf)
-    accepted = markov.accept(test_key, new_kappa - jnp.minimum(kappa, ceiling))
+    accepted = markov.accept(test_key, jnp.where(running, new_kappa - jnp.minimum(kappa, ceiling), new_values - values))
     kept = jnp.where(accepted, new_kappa, kappa)
 
     # Near a node log ρ plunges, which no quadratic can follow and the second test handles anyway.
     shortfall = jnp.concatenate([centre - kappa, centre - new_kappa])
     weights = 1 / jnp.maximum(jnp.nan_to_num(shortfall) / (0.5 + 2 * error), 1) ** 2
     fitted = refit(ising, jnp.concatenate([spins, proposed]), jnp.concatenate([values, new_values]), weights)
-    length = next_length(tuning.length, acceptance, run_memory(spins, proposed), per_sweep)
+    length = next_length(tuning.length, acceptance, run_memory(spins, ends), per_sweep)
     broken |= is_broken(new_values)
     return Survey(
-        shard(jnp.where(accepted[:, None], proposed, spins)),
-        shard(jnp.where(accepted, new_values, values)),
+        # They move up one place, and so take turns at the plain move.
+        shard(jnp.roll(jnp.where(accepted[:, None], proposed, spins), 1, 0)),
+        shard(jnp.roll(jnp.where(accepted, new_values, values), 1)),
         jax.tree.map(lambda new, old: jnp.where(broken, old, new), fitted, ising),
         Tuning(length, acceptance, jnp.std(kept), error),
         broken,

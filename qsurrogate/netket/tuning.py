@@ -1,5 +1,7 @@
 """How long a run on the surrogate is, and how many network passes go into a sample."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from netket.utils import struct
@@ -18,7 +20,7 @@ class Tuning(struct.Pytree):
     spread: jax.Array  # the standard deviation of log κ, on configurations that the fit had not seen
     error: jax.Array  # like the spread, but not swayed by a few outliers
 
-    def __init__(self, length: jax.Array, acceptance: jax.Array, spread: jax.Array, error: jax.Array) -> None:
+    def __init__(self, length: Any, acceptance: Any, spread: Any, error: Any) -> None:
         values = (jnp.asarray(value, jnp.float32) for value in (length, acceptance, spread, error))
         self.length, self.acceptance, self.spread, self.error = values
 
@@ -31,11 +33,16 @@ def next_length(length: jax.Array, acceptance: jax.Array, memory: jax.Array, per
 
 
 def passes_per_sample(tuning: Tuning, per_sweep: int, n: int) -> tuple[jax.Array, jax.Array]:
-    """The number of passes, and whether they are plain moves on ρ, which take n passes to a sweep."""
+    """The runs on φ and the plain moves on ρ in a sample.
+
+    A rough fit has holes, where φ is far too small and every run is rejected. Plain moves lead out of them. If
+    runs achieve too little, a sweep of n plain moves replaces them.
+    """
     progress = tuning.acceptance * jnp.minimum(jnp.ceil(tuning.length) / per_sweep, 1)
-    passes = jnp.ceil(0.35 / jnp.maximum(progress, 1e-6))
-    plain = passes > max(2, n / 4)
-    return jnp.where(plain, n, passes).astype(jnp.int32), plain
+    runs = jnp.ceil(0.35 / jnp.maximum(progress, 1e-6))
+    plain = runs * jnp.floor(tuning.error)
+    useless = runs > max(2, n / 12)
+    return jnp.where(useless, 0, runs).astype(jnp.int32), jnp.where(useless, n, plain).astype(jnp.int32)
 
 
 def expected_acceptance(changes: jax.Array) -> jax.Array:

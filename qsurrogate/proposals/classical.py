@@ -143,7 +143,7 @@ class Jump(Choice):
     A row of −1 is the global flip. The product of two configurations carries one's mode to the other's.
     """
 
-    masks: jax.Array
+    masks: Any
 
     def __post_init__(self) -> None:
         self._set(masks=spin_array("masks", self.masks).astype(jnp.int8))

@@ -48,7 +48,7 @@ class Wolff(Unconstrained):
         pairs = (members[:, :, None] * members[:, None] * ising.couplings).reshape(space.size, -1)
         within = matmul(pairs, (v[:, :, None] * v[:, None]).reshape(len(v), -1).T) / 2 - sizes[:, None]
 
-        def connect(connected: jax.Array, split: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        def connect(connected: jax.Array, split: Any) -> tuple[jax.Array, None]:
             whole, parts = split
             apart = connected[parts] * jnp.exp(within[whole] - within[parts] - within[whole ^ parts])
             return connected.at[whole].set(jnp.maximum(1 - apart.sum(0), 0)), None

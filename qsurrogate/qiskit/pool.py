@@ -48,4 +48,4 @@ class Pool:
         # Shots of one row share a twirl, so they are spread among the others.
         shuffler = np.random.default_rng(seed)
         for state in dict.fromkeys(rows):
-            shuffler.shuffle(self.stock[state])  # type: ignore[arg-type]
+            shuffler.shuffle(self.stock[state])

@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import rustworkx
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import CXGate, RXGate, RZGate, RZZGate
 
 from qsurrogate.circuits import Circuit, exchange_gates
 from qsurrogate.ising import Terms
@@ -73,34 +74,34 @@ class Template:
             kind = layer * shape.scheduled
             if layer:
                 # Every other layer is the mirror image, so that noise too acts alike forward and backward.
-                phases = self._phases(kind)
-                circuit.compose(phases if layer % 2 else phases.reverse_ops(), inplace=True)
+                for gate, qubits in list(self._phases(kind))[:: 1 if layer % 2 else -1]:
+                    circuit.compose(gate, qubits, inplace=True)
                 places = places[::-1] if shape.edges is None else places
             self._mix(self._vectors["mixer"][kind], places)
         circuit.measure(places, range(n))
 
-    def _phases(self, kind: int) -> QuantumCircuit:
+    def _phases(self, kind: int) -> Iterator[tuple[Any, Sequence[int]]]:
+        """The gates of an Ising layer and their qubits. Each is a symmetric matrix, so the order may be reversed."""
+
         def angles(name: str, items: Sequence[Any]) -> dict[Any, Any]:
             return dict(zip(items, self._vectors[name][kind * len(items) :], strict=False))
 
-        shape, layer = self.shape, QuantumCircuit(self.shape.n)
+        shape = self.shape
         for site, angle in angles("field", range(shape.n)).items():
-            layer.rz(angle, site)
+            yield RZGate(angle), [site]
         for term, angle in angles("term", shape.terms).items():
-            layer.compose(z_rotation(angle, len(term), shape.entangler), term, inplace=True)
+            yield z_rotation(angle, len(term), shape.entangler), term
         couplings, turns = angles("coupling", shape.pairs), angles("turn", shape.pairs)
-        for control, target, pair in parity_network(shape.n) if shape.edges is None else ():
-            layer.cx(control, target)
-            if pair:
-                layer.rz(couplings[pair], target)
+        for control, target, sites in parity_network(shape.n) if shape.edges is None else ():
+            yield CXGate(), [control, target]
+            if sites:
+                yield RZGate(couplings[sites]), [target]
         for pair in _in_rounds(shape.n, shape.edges or ()):
             if shape.fractional:
-                layer.rx(turns[pair], pair[0])
-                layer.rzz(couplings[pair], *pair)
-                layer.rx(turns[pair], pair[0])
+                turn = RXGate(turns[pair]), pair[:1]
+                yield from (turn, (RZZGate(couplings[pair]), pair), turn)
             else:
-                layer.compose(z_rotation(couplings[pair], 2, shape.entangler), pair, inplace=True)
-        return layer
+                yield z_rotation(couplings[pair], 2, shape.entangler), pair
 
     def _mix(self, angle: Any, places: list[int]) -> None:
         if self.shape.sector is None:
@@ -122,7 +123,7 @@ class Template:
         fields = scales * (c * np.asarray(model.fields))[:, None]
         couplings = scales * (c[:, first] * c[:, second] * np.asarray(model.couplings)[first, second])[:, None]
         terms = [float(model.weights[at]) * c[:, term].prod(1) for at, term in enumerate(shape.terms)]
-        turns = np.pi * np.zeros_like(couplings)
+        turns = np.zeros_like(couplings)
         if shape.fractional:
             # rzz(π) is rz(π) on both qubits, and X on one of them reverses the angle.
             halves = np.round(couplings / np.pi)

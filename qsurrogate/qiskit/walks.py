@@ -16,7 +16,7 @@ from qsurrogate.walks.registers import Meter, hermitian
 
 def _coin_turns(rises: Any) -> UCRYGate:
     """Turns a coin from 0 to 1 with the chance of accepting the rise that its controls select."""
-    return UCRYGate((2 * np.arcsin(np.asarray(acceptance(np.ravel(rises) / 2), float))).tolist())
+    return UCRYGate((2 * np.arcsin(np.array(acceptance(np.ravel(rises) / 2).tolist()))).tolist())
 
 
 def coin_walk(ising: Ising) -> QuantumCircuit:
@@ -28,6 +28,7 @@ def coin_walk(ising: Ising) -> QuantumCircuit:
     spins, moves, coin = QuantumRegister(n, "spins"), QuantumRegister(n, "move"), QuantumRegister(1, "coin")
     spread = QuantumCircuit(spins, moves, coin)
     for site in range(n - 1):
+        spread.cx(moves[site + 1], moves[site])
         spread.cry(2 * np.arccos((n - site) ** -0.5), moves[site], moves[site + 1])
         spread.cx(moves[site + 1], moves[site])
     for site in range(n):

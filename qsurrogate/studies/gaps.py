@@ -91,7 +91,8 @@ def gap_study(
         raise InputError("A study needs at least one size and one proposal.")
     if sizes[-1] > MAX_SPINS or check_count("instances", instances) > 10**5:
         raise TooLargeError(f"A study has at most {MAX_SPINS} spins and 100000 instances. See `qs.markov.gap`.")
-    gaps, reasons = {name: np.zeros((len(sizes), instances)) for name in builders}, {}
+    gaps = {name: np.zeros((len(sizes), instances)) for name in builders}
+    reasons: dict[str, str] = {}
 
     def part(name: str, row: int, models: list[Ising]) -> None:
         check_arguments(proposal := builders[name](jax.random.fold_in(key, 0), sizes[row]), models[0])

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -41,11 +41,11 @@ def fits(key: jax.Array, n: int = 10) -> Figure:
     spread = jax.nn.initializers.normal(0.3)
     model, states = RBM(kernel_init=spread, hidden_init=spread, visible_init=spread), FullSpace(n).states()
     variables = model.init(key, states[0])
-    log_density = functools.partial(model.apply, variables, method="log_density")
+    log_density: Callable[[jax.Array], Any] = functools.partial(model.apply, variables, method="log_density")
     figure = plots.blank("S1: the choice of configurations", columns=2)
     for axes, share in zip(figure.axes, (1.0, 0.25), strict=True):
         seeds = surrogate.rbm_seeds(variables["params"])
-        spins, values = surrogate.training_set(key, log_density, seeds, size=n * n, top_share=share)  # type: ignore[arg-type]
+        spins, values = surrogate.training_set(key, log_density, seeds, size=n * n, top_share=share)
         ising = surrogate.fit(spins, values, weights=jax.nn.softmax(values))
         offset = jax.nn.softmax(values) @ (values + ising.energy(spins))
         axes.plot(log_density(states), offset - ising.energy(states), ".", markersize=2, label="unseen")

@@ -86,7 +86,9 @@ def _fit(
         return gradient(project(unravel(change)).energy(spins)) + jnp.asarray(ridge, change.dtype) * change
 
     descent = -gradient(target + start.energy(spins))
-    change = jax.lax.custom_linear_solve(curvature, descent, lambda *system: _solve(*system, steps), symmetric=True)
+    change = jax.lax.custom_linear_solve(
+        curvature, descent, lambda product, right: _solve(product, right, steps), symmetric=True
+    )
     return project(unravel(origin + change))
 
 

@@ -91,7 +91,7 @@ def draw(key: jax.Array, setup: "Setup", variables: Any, sampler: Sampler, adapt
     lift = jnp.maximum(_log_ratio(sampler, distinct.spins, log_psi) - sampler.threshold, 0)
     log_sampled = lift - sampler.ising.energy(distinct.spins)
 
-    power = setup.target.next_power(sampler.power, distinct.count / setup.n_samples)
+    power = setup.target.next_power(sampler.power, distinct.used / setup.n_samples)
     counts = distinct.total(jnp.ones(samples.shape[:2], jnp.float32))
     target = setup.target.log_density(sampler.power, log_psi, energies)
     ising = follow(sampler.ising, distinct.spins, counts, target - log_sampled, -lift, setup.structure, sampler.power)

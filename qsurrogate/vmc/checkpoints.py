@@ -75,8 +75,9 @@ class Checkpoints:
     def manager(self) -> Any:
         """Creates the folder."""
         options = _orbax().CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
+        handlers = {"state": _orbax().PyTreeCheckpointHandler(), "record": _orbax().JsonCheckpointHandler()}
         try:
-            return _orbax().CheckpointManager(self.folder, options=options)
+            return _orbax().CheckpointManager(self.folder, options=options, item_handlers=handlers)
         except OSError as error:
             raise InputError(f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}.") from error
 
@@ -98,7 +99,7 @@ class Checkpoints:
         plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in wanted}
         differing = [name for name, ours in self.run().items() if not _same(ours, record["run"].get(name))]
         if not differing:
-            saved = self.manager.item_metadata(step)["state"].tree
+            saved = self._guarded(step, lambda: self.manager.item_metadata(step)["state"].tree)
             shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)]
             differing = [] if shapes[0] == shapes[1] else ["model, optimiser or precision"]
         if differing:
@@ -112,8 +113,13 @@ class Checkpoints:
         ]
 
     def _read(self, step: int, **item: Any) -> Any:
+        return self._guarded(
+            step, lambda: self.manager.restore(step, args=_orbax().args.Composite(**item))[next(iter(item))]
+        )
+
+    def _guarded(self, step: int, read: Callable[[], Any]) -> Any:
         try:
-            return self.manager.restore(step, args=_orbax().args.Composite(**item))[next(iter(item))]
+            return read()
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise InputError(
                 f"{self.folder / f'step_{step}'} is damaged. Move it away to resume from the checkpoint before it."

@@ -11,8 +11,8 @@ from qsurrogate.spins import packed
 
 
 class Distinct(NamedTuple):
-    spins: jax.Array  # (room, n): the first `count` rows are distinct, and the rest repeat one of them
-    count: jax.Array
+    spins: jax.Array  # (room, n): the first `used` rows are distinct, and the rest repeat one of them
+    used: jax.Array
     places: jax.Array  # the row that each sample is equal to
 
     @classmethod
@@ -34,7 +34,7 @@ class Distinct(NamedTuple):
         return jax.ops.segment_sum(values.ravel(), self.places.ravel(), len(self.spins))
 
     def map(self, function: Callable[[jax.Array], Any], chunk: int) -> Any:
-        """`function` of the rows, about `chunk` on each device at a time. Past `count`, results may be zero."""
+        """`function` of the rows, about `chunk` on each device at a time. Past `used`, results may be zero."""
         room, chunk = len(self.spins), chunk * device_count()
         if chunk >= room:
             return function(self.spins)
@@ -49,4 +49,4 @@ class Distinct(NamedTuple):
             )
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, self.spins))
-        return jax.lax.fori_loop(0, -(-self.count // chunk), fill, blank)
+        return jax.lax.fori_loop(0, -(-self.used // chunk), fill, blank)

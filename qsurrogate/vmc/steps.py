@@ -108,10 +108,13 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: Sampler, scale: A
     sound = finite & ~collapsed
     # A step of Fubini-Study length d changes the energy by about 2d standard deviations at most.
     ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
+    variables, optimizer, sampler = optax.tree.where(sound, ahead, state.fallback)
     new = State(
-        *optax.tree.where(sound, ahead, state.fallback),
+        variables,
+        optimizer,
+        sampler,
         optax.tree.where(sound, here, state.fallback),
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
     )
-    return new, Info(*energy, batch.distinct.count, state.sampler.power, ~sound)
+    return new, Info(*energy, batch.distinct.used, state.sampler.power, ~sound)

@@ -35,8 +35,8 @@ class Tangent:
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         leaves, tree = jax.tree.flatten(psi.params)
         vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
-        return vector, lambda vector: tree.unflatten(
-            jax.lax.complex(*parts) if len(parts) == 2 else parts[0] for parts in unravel(vector)
+        return vector, lambda vector: jax.tree.unflatten(
+            tree, [jax.lax.complex(*parts) if len(parts) == 2 else parts[0] for parts in unravel(vector)]
         )
 
     def _log_psi(self, vector: jax.Array, spins: jax.Array) -> jax.Array:
@@ -94,7 +94,7 @@ class Tangent:
             return metric + _gram(self._real(scales[:, None] * (self._rows(some) - mean)).conj().T)
 
         zero = jnp.zeros(2 * self.vector.shape, self.vector.dtype)
-        return jax.lax.fori_loop(0, -(-self.distinct.count // chunk), add, zero)
+        return jax.lax.fori_loop(0, -(-self.distinct.used // chunk), add, zero)
 
     def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> jax.Array:
         if len(self.vector) * len(self.roots) > MAX_JACOBIAN:

@@ -29,8 +29,8 @@ def functional(model: Any) -> tuple[Any, Any]:
         return model, None
     if not isinstance(model, nnx.Module):
         raise InputError(f"`model` must be a Flax linen or nnx module, such as `qs.RBM()`, but is {model!r}.")
-    graph, params, others = nnx.split(model, nnx.Param, ...)
-    return _Functional(graph), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others)}
+    graph, params, *others = nnx.split(model, nnx.Param, ...)
+    return _Functional(graph), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others[0])}
 
 
 def initial_variables(key: jax.Array, model: Any, hamiltonian: Operator) -> Any:

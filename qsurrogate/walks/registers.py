@@ -34,7 +34,7 @@ def checked_moves(moves: Any, size: int) -> np.ndarray:
     if moves is None and size.bit_count() == 1:
         qubits = range(size.bit_length() - 1)
         words = [[letter if at == qubit else "I" for at in qubits] for qubit in qubits for letter in "XYZ"]
-        return np.array([functools.reduce(np.kron, map(PAULIS.get, word)) for word in words], complex)  # type: ignore[arg-type]
+        return np.array([functools.reduce(np.kron, map(PAULIS.get, word)) for word in words], complex)
     if moves is None:
         moves = [np.roll(np.eye(size), 1, 0), np.diag(np.exp(2j * np.pi * np.arange(size) / size))]
     moves = np.asarray(moves, complex)

@@ -107,7 +107,7 @@ def step(machine: Machine, max_rounds: Any, system: jax.Array, key: jax.Array) -
     def forward(state: jax.Array) -> jax.Array:
         return coin(machine.estimate(matmul(move, state)))
 
-    def alternate(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def alternate(carry: Any) -> Any:
         """From just after Q: undoes U and measures P, then if that failed measures Q again."""
         rounds, _, state = carry
         lots = jax.random.uniform(jax.random.fold_in(undo_key, rounds), (2,))

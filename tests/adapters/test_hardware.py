@@ -42,7 +42,7 @@ def test_a_hundred_chains_need_few_jobs():
     cost = HardwareTrotter(AerSimulator()).estimate(instance(8, scale=1), n_chains=100, n_steps=200)
     assert cost.jobs <= 40
     assert 20_000 < cost.shots < 80_000
-    assert (cost.qubits, cost.two_qubit_gates) == (8, 13 * 56)
+    assert (cost.qubits, cost.two_qubit_gates) == (8, 13 * 28)
 
 
 def test_each_shot_is_used_once():
@@ -79,14 +79,16 @@ def test_twirling_removes_most_of_the_bias(key):
 
 
 def test_a_shot_outside_the_sector_stays_put(key):
-    sector = qs.Sector(3, 1)
-    starts = np.tile(sector.states()[:1], (500, 1))
-    ends = {
-        name: qs.propose(key, quick(backend, sector=sector, shots=512), ISING, starts)
-        for name, backend in [("ideal", None), ("noisy", noisy())]
-    }
-    assert sector.contains(ends["noisy"]).all()
-    assert (ends["ideal"] == starts).all(1).mean() + 0.05 < (ends["noisy"] == starts).all(1).mean() < 0.95
+    sector, always_one = qs.Sector(3, 1), noise.NoiseModel()
+    always_one.add_all_qubit_readout_error(noise.ReadoutError([[0, 1], [0, 1]]))
+    starts = np.tile(sector.states(), (50, 1))
+    ideal, broken = (
+        qs.propose(key, quick(AerSimulator(noise_model=model), sector=sector, gamma=0.1), ISING, starts)
+        for model in (None, always_one)
+    )
+    assert sector.contains(ideal).all()
+    assert (ideal != starts).any(1).mean() > 0.5
+    np.testing.assert_array_equal(broken, starts)
 
 
 def test_netket_trains_through_a_noisy_fake_device():

@@ -18,14 +18,14 @@ ISING = instance(3, scale=1)
 def exact_quench(ising, time, gamma):
     mixer = np.asarray(3 * markov.proposal_matrix(Local(), ising), float)
     energies = np.asarray(ising.energies() * np.sqrt(3 / ising.squared_norm()), float)
-    return np.abs(linalg.expm(-1j * time * ((1 - gamma) * mixer + gamma * np.diag(energies)))) ** 2
+    time, gamma = np.reshape(time, (-1, 1, 1)), np.reshape(gamma, (-1, 1, 1))
+    return np.mean(np.abs(linalg.expm(-1j * time * ((1 - gamma) * mixer + gamma * np.diag(energies)))) ** 2, axis=0)
 
 
 def test_quenches_match_the_matrix_exponential():
     close(markov.proposal_matrix(Quench(2.5, 0.3), ISING), exact_quench(ISING, 2.5, 0.3), atol=1e-12)
     points = stats.qmc.scale(stats.qmc.Sobol(2, seed=0).random(4096), [2, 0.4], [20, 0.75])
-    average = np.mean([exact_quench(ISING, *point) for point in points], axis=0)
-    close(markov.proposal_matrix(RandomQuench(), ISING), average, atol=1e-3)
+    close(markov.proposal_matrix(RandomQuench(), ISING), exact_quench(ISING, *points.T), atol=1e-3)
 
 
 @pytest.mark.parametrize("sector", [None, qs.Sector(5, 2)], ids=str)
@@ -144,7 +144,7 @@ CYCLE = np.roll(np.eye(3), 1, 1)
         (0.7 * CYCLE + 0.3 * CYCLE.T, (True, 1, True, False), [1 / 3] * 3),
         ([[0, 1, 0], [0, 0.5, 0.5], [1, 0, 0]], (True, 1, True, False), [0.25, 0.5, 0.25]),
         ([[0, 1, 0], [0.5, 0, 0.5], [0, 1, 0]], (True, 2, False, True), [0.25, 0.5, 0.25]),
-        ([[0.5, 0.5], [0, 1]], (False, 1, False, True), [0, 1]),
+        ([[0.5, 0.5], [0, 1]], (False, 1, False, False), [0, 1]),
         (np.eye(2), (False, 1, False, True), None),
         ([[1]], (True, 1, True, True), [1]),
     ],

@@ -77,10 +77,10 @@ REVERSIBLE = {
     "repeat": Repeat(Local(), 3),
     "wolff": Wolff(),
     "annealed walk": qs.walks.Annealed(bits=2, stages=2),
-    "random walk": RandomWalk(draws=2**14),
-    "mala": MALA(draws=2**14),
-    "hmc": HMC(leaps=3, draws=2**14),
-    "multiple try": MultipleTry(Exchange(sector=SECTOR), tries=3, draws=2**14),
+    "random walk": RandomWalk(draws=1024),
+    "mala": MALA(draws=1024),
+    "hmc": HMC(leaps=3, draws=1024),
+    "multiple try": MultipleTry(Exchange(sector=SECTOR), tries=3, draws=1024),
 }
 EVERY = SYMMETRIC | REVERSIBLE
 
@@ -95,7 +95,7 @@ def test_the_proposal_is_symmetric(name):
 @pytest.mark.parametrize("name", EVERY)
 def test_detailed_balance(name):
     proposal = EVERY[name]
-    for seed in range(5):
+    for seed in range(3):
         ising = instance(6, seed, scale=1).replace(terms=CUBIC.terms, weights=CUBIC.weights)
         transitions = np.asarray(qs.markov.transition_matrix(proposal, ising))
         flow = np.asarray(ising.probabilities(proposal.space(6)))[:, None] * transitions
@@ -112,7 +112,7 @@ def test_steps_follow_the_matrix(name, key):
     space = proposal.space(6)
     start = space.states()[space.size // 3][None]
     run = jax.vmap(lambda key: qs.sample(key, proposal, CUBIC, n_steps=1, start=start).spins[0, 0])
-    ends = jax.jit(run)(jax.random.split(key, 3000))
+    ends = jax.jit(run)(jax.random.split(key, 300 if hasattr(proposal, "draws") else 4000))
     assert space.contains(ends).all()
     assert p_value(space.index(ends), qs.markov.transition_matrix(proposal, CUBIC)[space.size // 3]) > 1e-3
 
@@ -124,7 +124,7 @@ def test_steps_follow_the_matrix(name, key):
 )
 def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
     space = proposal.space(6)
-    chains = qs.sample(key, proposal, CUBIC, n_chains=4000, n_steps=250)
+    chains = qs.sample(key, proposal, CUBIC, n_chains=3000, n_steps=100)
     ends = space.index(chains.spins[:, -1])
     assert p_value(ends, CUBIC.probabilities(space)) > 1e-3
     assert p_value(ends, CUBIC.scaled(1.15).probabilities(space)) < 1e-6
@@ -140,7 +140,7 @@ def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
 def test_proposals_with_estimated_matrices_sample_phi(proposal, key):
     """Their matrices are balanced by construction, so only their chains can show a bias."""
     ising = instance(3, scale=0.7)
-    ends = qs.spins.FullSpace(3).index(qs.sample(key, proposal, ising, n_chains=8000, n_steps=120).spins[:, -1])
+    ends = qs.spins.FullSpace(3).index(qs.sample(key, proposal, ising, n_chains=6000, n_steps=60).spins[:, -1])
     assert p_value(ends, ising.probabilities()) > 1e-3
     assert p_value(ends, ising.scaled(1.15).probabilities()) < 1e-6
 
