@@ -5,9 +5,11 @@ Spin +1 is bit 0. Site 0 is the most significant bit, and every set lists its st
 
 import abc
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,12 @@ from qsurrogate._checks import check_count, concrete
 from qsurrogate.errors import InputError, TooLargeError
 
 MAX_INDEXED = 2**30
+PAULIS = {"I": np.eye(2), "X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
+
+
+def pauli_matrix(letters: Iterable[str]) -> np.ndarray:
+    """The matrix of a Pauli string, with site 0 first."""
+    return functools.reduce(np.kron, [PAULIS[letter] for letter in letters])
 
 
 class Space(abc.ABC):
@@ -189,6 +197,16 @@ def check_inside(name: str, spins: jax.Array, sector: Sector | None) -> None:
             f"Row {inside.argmin()} of `{name}` lies outside {sector}. "
             "Draw configurations with `sector.random(key, count)`."
         )
+
+
+def flip_masks(sites: Any, n: int) -> np.ndarray:
+    """For each row of `sites`, the factors that flip those spins."""
+    return np.where((np.asarray(sites)[:, :, None] == np.arange(n)).any(1), -1, 1).astype(np.int8)
+
+
+def pair_masks(n: int) -> np.ndarray:
+    """The masks of all pairs of sites. A lone site has its own."""
+    return flip_masks(list(itertools.combinations(range(n), 2)) or [(0,)], n)
 
 
 def packed(spins: jax.Array) -> jax.Array:

@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 
 import jax
 import pytest
@@ -6,6 +8,17 @@ import pytest
 jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(100_000, 50, 100)
+
+
+def pytest_configure(config):
+    """Workers and child processes inherit the environment, and so share compiled code for this run."""
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    if not hasattr(config, "workerinput"):
+        config.add_cleanup((folder := tempfile.TemporaryDirectory()).cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        jax.config.update("jax_compilation_cache_dir", folder.name)
 
 
 @pytest.fixture

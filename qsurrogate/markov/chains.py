@@ -48,6 +48,7 @@ def propose(key: jax.Array, proposal: Proposal, ising: Ising, spins: jax.Array) 
 
 @jax.jit
 def _propose(key: jax.Array, proposal: Proposal, ising: Ising, spins: jax.Array) -> jax.Array:
+    proposal, ising = jax.lax.stop_gradient((proposal, ising))
     return proposal.move(key, ising, *init(proposal, ising, spins))[0]
 
 
@@ -109,6 +110,7 @@ def _sample(key: jax.Array, proposal: Proposal, ising: Ising, start: jax.Array, 
         state, accepted = step(key, proposal, ising, state)
         return state, (state.spins, accepted)
 
+    proposal, ising = jax.lax.stop_gradient((proposal, ising))
     record = jax.lax.scan(advance, init(proposal, ising, start, n_steps), jax.random.split(key, n_steps))[1]
     return tuple(rows.swapaxes(0, 1) for rows in record)
 

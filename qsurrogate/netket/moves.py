@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from qsurrogate._checks import checked_edges
 from qsurrogate._pytree import Pytree, static
@@ -14,6 +13,7 @@ from qsurrogate.markov import Palindrome, Repeat, Restricted
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.proposals import Exchange, Jump, Local, Proposal, Swap, Sweep
 from qsurrogate.proposals.base import random_index
+from qsurrogate.spins import flip_masks
 
 
 def bonds(graph: Any) -> list[tuple[int, ...]]:
@@ -55,7 +55,7 @@ class Moves(Pytree):
             edges = [(i + shift, j + shift) for shift in range(0, n, graph.n_nodes) for i, j in bonds(graph)]
         hops = None
         if edges and encoding.sector:
-            hops = Jump(np.where((np.array(edges)[:, :, None] == np.arange(n)).any(1), -1, 1), sector=encoding.sector)
+            hops = Jump(flip_masks(edges, n), sector=encoding.sector)
         return cls(encoding, Sweep.over(n, sector=encoding.sector, edges=edges), hops)
 
     def inside(self, proposal: Proposal) -> Proposal:

@@ -1,6 +1,5 @@
 """NetKet's operators as operators of `qs.vmc`."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -16,14 +15,8 @@ from qsurrogate.markov import Repeat
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.moves import Moves
 from qsurrogate.proposals import Proposal
+from qsurrogate.spins import pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
-
-_PAULIS = {
-    "I": np.eye(2),
-    "X": np.array([[0, 1], [1, 0]]),
-    "Y": np.array([[0, -1j], [1j, 0]]),
-    "Z": np.diag([1, -1]),
-}
 
 
 class Wrapped(Operator):
@@ -82,8 +75,8 @@ def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:
     yield (), complex(local.constant)
     for matrix, sites in zip(local.operators, local.acting_on, strict=True):
         dense = matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
-        for letters in itertools.product(_PAULIS, repeat=len(sites)):
-            string = functools.reduce(np.kron, [_PAULIS[letter] for letter in letters])
+        for letters in itertools.product("IXYZ", repeat=len(sites)):
+            string = pauli_matrix(letters)
             if coefficient := np.vdot(string, dense) / len(dense):
                 yield (
                     [(site, letter) for site, letter in zip(sites, letters, strict=True) if letter != "I"],

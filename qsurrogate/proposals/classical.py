@@ -11,20 +11,13 @@ from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal, Unconstrained, random_index
-from qsurrogate.spins import Sector
+from qsurrogate.spins import Sector, flip_masks, pair_masks
 
 
 def flipped(spins: jax.Array, *sites: jax.Array) -> jax.Array:
     """Each row of `spins` with its own `sites` flipped."""
     hit = jnp.stack([jnp.arange(spins.shape[1]) == site[:, None] for site in sites]).any(0)
     return jnp.where(hit, -spins, spins)
-
-
-def pair_masks(n: int) -> np.ndarray:
-    """A row for each pair of sites, with −1 on both."""
-    singles = 1 - 2 * np.eye(n, dtype=np.int8)
-    first, second = np.triu_indices(n, 1)
-    return singles[first] * singles[second] if n > 1 else singles
 
 
 class Choice(Proposal):
@@ -51,7 +44,7 @@ class Local(Choice, Unconstrained):
         return flipped(spins, random_index(key, spins.shape[:1], ising.n)), memory
 
     def targets(self, spins: jax.Array) -> jax.Array:
-        return spins * (1 - 2 * jnp.eye(len(spins), dtype=jnp.int8))
+        return spins * flip_masks(np.arange(len(spins))[:, None], len(spins))
 
 
 class PairFlip(Choice, Unconstrained):
@@ -106,7 +99,7 @@ class Exchange(Proposal):
         down, up = states < 0, (states > 0).astype(float)
         chances = down[:, :, None] * up[:, None] * same
         chances /= jnp.maximum(down.sum(1, keepdims=True) * (up @ same), 1)[:, :, None]
-        signs = 1 - 2 * jnp.eye(ising.n, dtype=jnp.int8)
+        signs = flip_masks(np.arange(ising.n)[:, None], ising.n)
         targets = space.index(states[:, None, None] * signs[:, None] * signs)
         moves = jnp.zeros((space.size,) * 2).at[jnp.arange(space.size)[:, None, None], targets].add(chances)
         return moves + jnp.diag(1 - moves.sum(1))

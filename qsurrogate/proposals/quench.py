@@ -15,7 +15,7 @@ from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal, random_index
 from qsurrogate.proposals.classical import Jump, Local
 from qsurrogate.proposals.trotter import strength
-from qsurrogate.spins import Sector
+from qsurrogate.spins import Sector, flip_masks
 
 MAX_QUENCH_STATES = 2**12
 
@@ -25,8 +25,8 @@ def mixer_matrix(n: int, sector: Sector | None) -> jax.Array:
     if sector is None:
         return n * Local().matrix(Ising.zeros(n))
     sites = {where.start + i for where, group in sector.groups() for i, _ in exchange_gates(group.n)}
-    masks = [np.where(np.isin(np.arange(n), (i, i + 1)), -1, 1) for i in sorted(sites)] or [np.ones(n, int)]
-    hops = len(masks) * Jump(np.array(masks), sector=sector).matrix(Ising.zeros(n))
+    masks = flip_masks([(site, site + 1) for site in sorted(sites)] or [(n, n)], n)
+    hops = len(masks) * Jump(masks, sector=sector).matrix(Ising.zeros(n))
     return jnp.fill_diagonal(hops, 0, inplace=False)
 
 

@@ -20,7 +20,7 @@ from qsurrogate.proposals import Proposal, Trotter
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.qiskit.chains import run_abreast, run_ahead, seed_of
 from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
-from qsurrogate.qiskit.jobs import Budget, Runner, Usage, backend_of
+from qsurrogate.qiskit.jobs import Budget, Runner, Usage, backend_of, service_of
 from qsurrogate.qiskit.journal import Journal
 from qsurrogate.spins import Sector
 
@@ -77,7 +77,7 @@ class Hardware(Proposal):
             raise InputError(f"`budget` must be a `qs.qiskit.Budget`, but is {budget!r}.")
         if check_count("shots", shots) > 10**5:
             raise InputError(f"`shots` may be 100000 at most, but is {shots}.")
-        real = getattr(backend_of(backend), "service", None) is not None
+        real = service_of(backend_of(backend)) is not None
         budget = budget or Budget(seconds=DEFAULT_SECONDS if real else None)
         runner = Runner(backend, Journal(journal or (DEFAULT_JOURNAL if real else None)), budget, twirl)
         return cls(proposal, Device(runner, couplings == "native", shots), sector=proposal.sector)

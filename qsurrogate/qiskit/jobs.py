@@ -1,5 +1,6 @@
 """Sending jobs through Qiskit Runtime: budget, retries and recovery."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -70,6 +71,11 @@ def backend_of(mode: Any) -> Any:
     return backend
 
 
+def service_of(backend: Any) -> Any:
+    """The service behind a real device. None for a simulator."""
+    return getattr(backend, "service", None)
+
+
 class Runner:
     """Runs requests, each at most once. `usage` counts those read back from the journal too."""
 
@@ -89,44 +95,44 @@ class Runner:
             self.usage = self.usage.plus(shape[0] * shape[1], request.gate_seconds)
         self._counted.add(name)
         if entry is None or entry.bits is None:
-            entry = self._finish(name, request, entry)
+            try:
+                entry = self._finish(name, request, entry)
+            except DeviceError:
+                raise
+            except Exception as error:
+                # A job may have arrived all the same. The journal has its tag, so it is looked up and not sent again.
+                raise self._stopped("A job could not be sent or read", error) from None
         return np.unpackbits(np.frombuffer(entry.bits or b"", np.uint8), count=math.prod(shape)).reshape(shape)
 
     def _finish(self, name: str, request: Request, entry: Entry | None) -> Entry:
         from qiskit_ibm_runtime.exceptions import RuntimeJobFailureError, RuntimeJobTimeoutError
 
-        job = entry and self._recover(name, entry)
-        for attempt in range(1, _ATTEMPTS + 1):
+        job, failures = entry and self._recover(name, entry), 0
+        while True:
             if not (entry and job):
                 entry, job = self._send(name, request)
             while not job.in_final_state():
-                try:
+                with contextlib.suppress(RuntimeJobTimeoutError):
                     job.wait_for_final_state(timeout=600)
-                except RuntimeJobTimeoutError:
-                    continue
             try:
                 bits = job.result()[0].data.c.to_bool_array(order="little")
-                break
             except Exception as error:
                 if job.status() == "DONE":
-                    raise self._stopped(f"The result of job {job.job_id()} could not be read", error) from None
+                    raise
                 self.journal.drop(name)
                 self._jobs.pop(name, None)
-                if (
-                    not isinstance(error, RuntimeJobFailureError)
-                    or "validat" in str(error).lower()
-                    or attempt == _ATTEMPTS
-                ):
+                passing = isinstance(error, RuntimeJobFailureError) and "validat" not in str(error).lower()
+                if not passing or (failures := failures + 1) == _ATTEMPTS:
                     raise self._stopped(f"Job {job.job_id()} ended as {job.status()}", error) from None
                 job = None
-        assert entry
-        self.journal.put(name, entry := entry._replace(bits=np.packbits(bits).tobytes()))
-        self._jobs.pop(name, None)
-        return entry
+            else:
+                self.journal.put(name, entry := entry._replace(bits=np.packbits(bits).tobytes()))
+                self._jobs.pop(name, None)
+                return entry
 
     def _recover(self, name: str, entry: Entry) -> Any:
         """The job that was sent for a request earlier, if it arrived."""
-        service = getattr(self.backend, "service", None)
+        service = service_of(self.backend)
         if name in self._jobs or service is None:
             return self._jobs.get(name)
         return service.job(entry.job) if entry.job else next(iter(service.jobs(job_tags=[entry.tag])), None)
@@ -140,11 +146,7 @@ class Runner:
                     f"{self._remedy('Raise the budget and repeat')}"
                 )
         self.journal.put(name, entry := Entry(f"qsurrogate-{uuid.uuid4().hex}", None, None))
-        try:
-            self._jobs[name] = job = self.submit(request, [entry.tag])
-        except Exception as error:
-            # It may have arrived all the same, so it is looked up by its tag before it is ever sent again.
-            raise self._stopped("A job could not be sent", error) from None
+        self._jobs[name] = job = self.submit(request, [entry.tag])
         self.usage = usage
         self.journal.put(name, entry := entry._replace(job=job.job_id()))
         return entry, job
@@ -154,7 +156,7 @@ class Runner:
 
         sampler = Sampler(mode=self.mode)
         sampler.options.environment.job_tags = list(tags)
-        if getattr(self.backend, "service", None) is None:
+        if service_of(self.backend) is None:
             sampler.options.simulator.seed_simulator = request.seed
         if self.twirl and request.circuit.num_nonlocal_gates():
             twirling = sampler.options.twirling
@@ -172,5 +174,6 @@ class Runner:
 
     def _stopped(self, what: str, error: Exception) -> DeviceError:
         # The text of a failed HTTP request can quote its headers, so only a job's own reason is passed on.
-        reason = f": {error}" if type(error).__name__.startswith("Runtime") and "Job" in type(error).__name__ else ""
+        safe = service_of(self.backend) is None or type(error).__name__.startswith(("RuntimeJob", "IBMInputValue"))
+        reason = f": {error}" if safe else ""
         return DeviceError(f"{what} ({type(error).__name__}{reason}). {self._remedy()}")

@@ -11,7 +11,7 @@ from qsurrogate._checks import check_count, spin_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.models.rbm import Params
-from qsurrogate.spins import Sector, check_inside, space_of
+from qsurrogate.spins import Sector, check_inside, flip_masks, pair_masks, space_of
 from qsurrogate.surrogate.data import checked_data
 from qsurrogate.surrogate.fitting import fit
 
@@ -43,10 +43,7 @@ def top_configurations(
     check_inside("seeds", seeds, sector)
     if check_count("q", q) > space.size:
         raise InputError(f"`q` is {q}, but there are only {space.size} configurations.")
-    masks = 1 - 2 * jnp.eye(n, dtype=jnp.int8)
-    if sector is not None and n > 1:
-        first, second = jnp.triu_indices(n, 1)
-        masks = masks[first] * masks[second]
+    masks = pair_masks(n) if sector else flip_masks([(site,) for site in range(n)], n)
 
     def merge(pool: jax.Array, values: jax.Array, new: jax.Array, repeated: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The q best of both, where the value NaN marks an empty place."""

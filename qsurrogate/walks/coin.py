@@ -11,8 +11,8 @@ from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import acceptance, check_arguments
 from qsurrogate.markov.spectra import safe_sqrt
 from qsurrogate.proposals import Jump, Local
-from qsurrogate.proposals.classical import Choice, pair_masks
-from qsurrogate.spins import Sector, space_of
+from qsurrogate.proposals.classical import Choice
+from qsurrogate.spins import Sector, pair_masks, space_of
 
 MAX_AMPLITUDES = 2**25
 

@@ -1,6 +1,5 @@
 """The parts of quantum Metropolis that its simulation and its Qiskit circuit share."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +7,10 @@ from scipy import sparse
 
 from qsurrogate._checks import check_count, check_finite
 from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.spins import pauli_matrix
 
 MAX_DIMENSION = 2**8
 MAX_AMPLITUDES = 2**17
-
-PAULIS = {"I": np.eye(2), "X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
 
 
 def hermitian(name: str, value: Any, size: int | None = None) -> np.ndarray:
@@ -34,7 +32,7 @@ def checked_moves(moves: Any, size: int) -> np.ndarray:
     if moves is None and size.bit_count() == 1:
         qubits = range(size.bit_length() - 1)
         words = [[letter if at == qubit else "I" for at in qubits] for qubit in qubits for letter in "XYZ"]
-        return np.array([functools.reduce(np.kron, map(PAULIS.get, word)) for word in words], complex)
+        return np.array([pauli_matrix(word) for word in words], complex)
     if moves is None:
         moves = [np.roll(np.eye(size), 1, 0), np.diag(np.exp(2j * np.pi * np.arange(size) / size))]
     moves = np.asarray(moves, complex)

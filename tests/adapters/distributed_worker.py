@@ -38,6 +38,9 @@ def main():
         "parameters": {name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()},
         "moved": qs.netket.diagnostics(state)["moved"],
     }
+    if len(sys.argv) == 1:
+        trained = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=64))
+        result["trained"] = trained.energy.mean, trained.state.sampler.spins.addressable_shards[0].data.shape
     print(json.dumps(result))
 
 

@@ -32,6 +32,7 @@ def test_samples_stay_sharded_and_exact(processes):
     result, sector = results[0], qs.Sector(6, 3)
     assert all(other == result for other in results)
     assert (result["devices"], result["shard"], result["moved"]) == (2, [1024, 1, 6], 1)
+    assert processes == 2 or result["trained"] == [pytest.approx(-8, rel=1e-4), [8, 4]]
     params = {name: np.array(real) + 1j * np.array(imag) for name, (real, imag) in result["parameters"].items()}
     drawn = np.asarray(sector.index(np.array(result["samples"])))
     assert p_value(drawn, qs.RBM().apply({"params": params}, sector.states(), method="density")) > 1e-3

@@ -110,11 +110,13 @@ def test_steps_follow_the_matrix(name, key):
     """Under `jit` and `vmap`, with a key for each chain, since some proposals share a choice among chains."""
     proposal = EVERY[name]
     space = proposal.space(6)
-    start = space.states()[space.size // 3][None]
+    start, counted = space.states()[space.size // 3][None], hasattr(proposal, "draws")
     run = jax.vmap(lambda key: qs.sample(key, proposal, CUBIC, n_steps=1, start=start).spins[0, 0])
-    ends = jax.jit(run)(jax.random.split(key, 300 if hasattr(proposal, "draws") else 4000))
+    ends = jax.jit(run)(jax.random.split(key, 300 if counted else 4000))
     assert space.contains(ends).all()
-    assert p_value(space.index(ends), qs.markov.transition_matrix(proposal, CUBIC)[space.size // 3]) > 1e-3
+    # A counted matrix has zeros for rare moves.
+    row = qs.markov.transition_matrix(proposal, CUBIC)[space.size // 3] + 2e-4 * counted
+    assert p_value(space.index(ends), row) > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_steps_follow_the_matrix(name, key):
 )
 def test_chains_reach_phi_and_a_planted_bias_is_seen(proposal, key):
     space = proposal.space(6)
-    chains = qs.sample(key, proposal, CUBIC, n_chains=3000, n_steps=100)
+    chains = qs.sample(key, proposal, CUBIC, n_chains=3000, n_steps=250)
     ends = space.index(chains.spins[:, -1])
     assert p_value(ends, CUBIC.probabilities(space)) > 1e-3
     assert p_value(ends, CUBIC.scaled(1.15).probabilities(space)) < 1e-6
@@ -202,6 +204,17 @@ def test_the_gap_is_differentiable():
         return qs.markov.spectral_gap(qs.markov.transition_matrix(Trotter(gamma=gamma), instance(3)))
 
     assert jax.grad(gap)(0.5) == pytest.approx(float(gap(0.5 + 1e-6) - gap(0.5 - 1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_sampled_energies_have_a_gradient(key):
+    """It holds the samples fixed, as the estimators of a score function need."""
+
+    def mean_energy(ising):
+        chains = qs.sample(key, Trotter(), ising, n_chains=2, n_steps=3)
+        return chains.energies.mean(), chains.spins
+
+    gradient, spins = jax.grad(mean_energy, has_aux=True)(instance(4))
+    close(gradient.fields, spins.mean((0, 1)), atol=1e-6)
 
 
 def test_periodic_and_split_chains_have_no_gap():

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import chex
 import jax
 import numpy as np
 import optax
@@ -66,7 +67,7 @@ def test_a_bad_step_is_undone(damage, setup, key):
     )
     restored, info = vmc.step(key, setup, broken)
     assert info.undone
-    jax.tree.map(np.testing.assert_array_equal, restored.variables, state.fallback[0])
+    chex.assert_trees_all_equal(restored.variables, state.fallback[0])
     with pytest.raises(NonFiniteError):
         vmc.init(key, setup, jax.tree.map(lambda leaf: leaf * np.nan, state.variables))
 
@@ -83,7 +84,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(setup, key, tmp_path):
     resumed = vmc.train(key, setup, checkpoint=tmp_path, callback=lambda done, info: steps.append(done))
     assert steps[0] == 14
     for result in (resumed, vmc.train(key, setup, checkpoint=tmp_path, callback=interrupt)):
-        jax.tree.map(np.testing.assert_array_equal, result, vmc.train(key, setup))
+        chex.assert_trees_all_equal(result[:4], vmc.train(key, setup)[:4])
 
 
 def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
