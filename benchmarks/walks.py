@@ -45,22 +45,23 @@ def step():
     print(f"11 spins: {1e3 * ours:.2f} ms, dense NumPy {1e3 * theirs:.1f} ms, ratio {theirs / ours:.0f}")
 
 
-def speedup(n=6, distance=0.02):
+def speedup(n=6, distance=0.002):
     """A ferromagnet in a weak field, ever colder. Both start uniform, and must come within `distance` of φ."""
     print_header("spectral gap", "classical steps", "walk steps")
     rows = []
-    for coupling in np.linspace(0.3, 0.8, 8):
+    for coupling in np.linspace(0.3, 0.9, 10):
         ising = qs.Ising(np.full(n, 0.08), coupling * (np.eye(n) - 1))
         phi, chain = (
             np.asarray(ising.probabilities()),
             np.asarray(qs.markov.transition_matrix(qs.proposals.Local(), ising)),
         )
-        lengths = np.unique(np.geomspace(1, 1e9, 400).astype(int))
+        lengths = np.unique(np.geomspace(1, 1e10, 500).astype(int))
         classical = next(
             t for t in lengths if np.abs(np.linalg.matrix_power(chain, t).mean(0) - phi).sum() < 2 * distance
         )
-        attempts = (qs.walks.prepare(ising, bits=bits) for bits in itertools.count(1))
-        walk = next(found.walk_steps for found in attempts if found.error < distance)
+        # Few bits can succeed by luck, so they are lowered from plenty until the first failure.
+        attempts = (qs.walks.prepare(ising, bits=bits) for bits in range(13, 0, -1))
+        walk = min(found.walk_steps for found in itertools.takewhile(lambda found: found.error < distance, attempts))
         rows.append((float(qs.markov.spectral_gap(chain)), int(classical), round(float(walk))))
         print_row(*rows[-1])
     gaps, *counts = np.log(rows).T

@@ -182,7 +182,7 @@ def MetropolisQuantum(
     Args:
         hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
         proposal: by default `qs.proposals.Trotter()`. A `Trotter` is given the sector of the Hilbert space.
-        block_size: how many spins the circuit acts on. By default all of them if the space has at most 4,096
+        block_size: how many spins the circuit acts on. By default all of them if the space has at most 512
             states, and else 8.
         options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
     """

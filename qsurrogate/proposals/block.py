@@ -16,7 +16,7 @@ from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.spins import FullSpace, Sector, space_of
 
-WHOLE_CIRCUIT_STATES = 2**12
+WHOLE_CIRCUIT_STATES = 2**9  # beyond this, simulating the whole circuit costs more than the rest of a training step
 
 
 class Block(Proposal):

@@ -82,12 +82,15 @@ class HMC(Unconstrained, Reversible):
 class MALA(HMC):
     """The preconditioned Metropolis-adjusted Langevin move, which is `HMC` with one leapfrog step."""
 
-    step: Any = 0.8
+    step: Any = 1.1
     leaps: int = static(default=1)
+    sharpness: Any = 0.3
 
 
 class RandomWalk(MALA):
     """The preconditioned random walk, which is `MALA` with no force."""
+
+    step: Any = 0.8
 
     def _slope(self, ising: Ising, x: jax.Array) -> jax.Array:
         return jnp.zeros_like(x)

@@ -45,6 +45,7 @@ class Setup(Pytree):
         proposal: Proposal | None = None,
         *,
         sweeps: int = 1,
+        block_size: int | None = None,
         n_samples: int = 1024,
         n_chains: int | None = None,
         optimizer: Any = None,
@@ -58,6 +59,7 @@ class Setup(Pytree):
             model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
             proposal: a step of it, such as a circuit, goes into each sample.
             sweeps: classical sweeps on φ on either side of that step. With 0 the proposal works alone.
+            block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
             n_samples: for each step of training, rounded up to a multiple of `n_chains`.
             n_chains: by default one for every four samples.
             optimizer: a `NaturalGradient`, which is the default, or any Optax optimiser.
@@ -83,7 +85,7 @@ class Setup(Pytree):
         model, variables = functional(model)
         return cls(
             hamiltonian,
-            _kernel(hamiltonian, proposal, check_count("sweeps", sweeps, minimum=0 if proposal else 1)),
+            _kernel(hamiltonian, proposal, check_count("sweeps", sweeps, minimum=0 if proposal else 1), block_size),
             optimizer,
             target or Target(),
             structure,
@@ -102,10 +104,10 @@ class Setup(Pytree):
         return Wavefunction(variables, self.model, self.hamiltonian.levels)
 
 
-def _kernel(hamiltonian: Operator, proposal: Proposal | None, sweeps: int) -> Proposal:
+def _kernel(hamiltonian: Operator, proposal: Proposal | None, sweeps: int, block_size: int | None) -> Proposal:
     if proposal is None:
         return hamiltonian.moves(2 * sweeps)
-    proposal = sized(proposal, hamiltonian.n, hamiltonian.sector)
+    proposal = sized(proposal, hamiltonian.n, hamiltonian.sector, block_size)
     check_arguments(proposal, Ising.zeros(hamiltonian.n))
     if proposal.sector != hamiltonian.sector:
         raise InputError(f"For this Hamiltonian the proposal needs `sector={hamiltonian.sector}`.")
