@@ -56,11 +56,11 @@ def default():
 
 def tuned():
     start, models = (
-        Schedule.like(Trotter(time=10.4, gamma=0.45)),
-        [qs.Ising.random(key, 6) for key in jax.random.split(KEY, 32)],
+        Schedule.like(Trotter(time=6.5, gamma=0.42, dt=0.5, normalize=False)),
+        [qs.Ising.random(key, 6) for key in jax.random.split(KEY, 48)],
     )
-    schedule = qs.markov.tune(start, models, steps=150)[0]
-    print("13 angles, tuned at n = 6:", np.round(schedule.angles, 3).tolist(), "\n")
+    schedule = qs.markov.tune(start, models, steps=80)[0]
+    print("13 angles, tuned at n = 6:", " ".join(f"{angle:.3f}" for angle in schedule.angles), "\n")
     proposals = {"H": PAPER_H, "start": start, "tuned": schedule}
     study = gap_study(jax.random.key(1), [6, 8, 10], 50, {name: lambda key, n, p=p: p for name, p in proposals.items()})
     print_header("n", "H, 55 layers", "untuned, 13 layers", "tuned, 13 layers", "ratio of means", "of geometric means")

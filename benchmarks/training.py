@@ -37,7 +37,7 @@ def our_driver(setup, variables, seed=0):
     return advance
 
 
-def one_step(side, dtype, steps=40):
+def one_step(side, dtype, steps=20):
     """The transverse-field Ising model at field 3, with equal rate and shift. Both start from the same RBM."""
     graph, model = nk.graph.Square(side), qs.RBM(param_dtype=dtype)
     hamiltonian = nk.operator.IsingJax(nk.hilbert.Spin(0.5, side**2), graph, h=3.0, J=-1.0)
@@ -59,8 +59,8 @@ def one_step(side, dtype, steps=40):
     jobs = {"ours": our_driver(setup, variables), **settings}
     for job in [*jobs.values()] * 2:
         seconds(job)
-    best = min(settings, key=race(settings, 2).get)
-    times = race({"ours": jobs["ours"], best: jobs[best]}, 7)
+    best = min(settings, key=race(settings, 1).get)
+    times = race({"ours": jobs["ours"], best: jobs[best]}, 5)
 
     def energy(advance):
         params = [advance() for _ in range(steps)][-1]
@@ -76,7 +76,7 @@ def one_step(side, dtype, steps=40):
 
 def step():
     print_header(
-        "spins", "RBM", "ours, ms", "NetKet, ms", "its best setting", "ratio", "our energy after 40 steps", "NetKet's"
+        "spins", "RBM", "ours, ms", "NetKet, ms", "its best setting", "ratio", "our energy after 20 steps", "NetKet's"
     )
     for side, dtype in itertools.product((8, 10), (float, complex)):
         one_step(side, dtype)

@@ -167,6 +167,7 @@ def _gram(rows: jax.Array) -> jax.Array:
 def _solve(matrix: jax.Array, right: jax.Array, shift: jax.Array) -> jax.Array:
     floor = 10 * jnp.finfo(matrix.dtype).eps * jnp.trace(matrix).real
     shifted = matrix + (shift + floor).astype(floor.dtype) * jnp.eye(len(matrix), dtype=floor.dtype)
-    lower = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
-    half = solve_triangular(lower, right.astype(matrix.dtype), lower=True)
-    return solve_triangular(lower, half, lower=True, trans="C")
+    # LAPACK stores by columns. The transpose, which is the conjugate, is already in that order.
+    lower = jax.lax.linalg.cholesky(shifted.T, symmetrize_input=False)
+    half = solve_triangular(lower, right.astype(matrix.dtype).conj(), lower=True)
+    return solve_triangular(lower, half, lower=True, trans="C").conj()
