@@ -21,13 +21,13 @@ def published():
     heisenberg = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 20, total_sz=0), ring).to_jax_operator()
     print_header("system", "our energy", "published", "seconds")
     for name, hamiltonian, graph, energy, stages in [
-        ("Heisenberg ring, 20", heisenberg, ring, -35.60392, [(1024, 0.02, 1e-3, 300), (4096, 0.01, 1e-4, 200)]),
+        ("Heisenberg ring, 20", heisenberg, ring, -35.60392, [(1024, 0.02, 1e-3, 300), (4096, 0.01, 1e-4, 120)]),
         (
             "Ising 6×6, field 3",
             ising,
             square,
             -115.23165,
-            [(1024, 0.01, 1e-2, 60), (1024, 0.015, 1e-4, 300), (4096, 0.008, 1e-5, 100)],
+            [(1024, 0.01, 1e-2, 60), (1024, 0.015, 1e-4, 250), (4096, 0.008, 1e-5, 60)],
         ),
     ]:
         start, sampler = time.perf_counter(), qs.netket.MetropolisSurrogate(hamiltonian.hilbert, graph=graph)

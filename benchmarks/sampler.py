@@ -23,7 +23,7 @@ import qsurrogate as qs
 
 BATCHES = (16_384, 1_024)
 DISCARDED = 5
-BUDGET = 6  # seconds of sampling for each measure of autocorrelation, unless that gives too few samples
+BUDGET = 4  # seconds of sampling for each measure of autocorrelation, unless that gives too few samples
 
 
 def observables(state, hamiltonian, graph, samples):

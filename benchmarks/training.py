@@ -127,7 +127,7 @@ def water(seeds=3):
     contestants += [("NetKet, full summation", summed, setting, seeds) for setting in [(0.1, 1e-3), (0.1, 1e-4)]]
     contestants += [("NetKet, sampling", sampled, setting, 1) for setting in [(0.1, 1e-2), (0.1, 1e-3), (0.05, 1e-4)]]
     for name, build, setting, count in contestants:
-        times, errors = zip(*(time_to_accuracy(build(seed, *setting), error, 30) for seed in range(count)), strict=True)
+        times, errors = zip(*(time_to_accuracy(build(seed, *setting), error, 20) for seed in range(count)), strict=True)
         label = ("quantum" if setting[0] else "classical") if name == "ours" else "rate {}, shift {}".format(*setting)
         reached = f"{sum(error < ACCURACY for error in errors)} of {count}"
         print_row(name, label, reached, statistics.median(times), 1e3 * statistics.median(errors))

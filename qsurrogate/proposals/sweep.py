@@ -1,5 +1,7 @@
 """Many heat-bath moves on the Ising model in one call: the fast classical proposal."""
 
+import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,9 +12,11 @@ from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Proposal, random_index
+from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
 from qsurrogate.spins import Sector
+
+_row = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
 
 
 class Sweep(Proposal):
@@ -60,8 +64,8 @@ class Sweep(Proposal):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         fields, couplings = memory
-        route_key, noise_key = jax.random.split(key)
-        start, backward = jnp.divmod(random_index(route_key, (), 2 * len(self.schedule)), 2)
+        route, *seeds = jax.random.bits(key, (3,), jnp.uint32)
+        start, backward = jnp.divmod((route % (2 * len(self.schedule))).astype(jnp.int32), 2)
 
         def run_block(step: jax.Array, v: jax.Array) -> jax.Array:
             # A move is v -> v - 2uw, where w is eᵢ for a flip and eᵢ - eⱼ for an exchange, and u = w·v/w·w.
@@ -71,11 +75,13 @@ class Sweep(Proposal):
             between = _along(rows.T, block)
             u = _along(v, block) / block.shape[1]
             pull = _along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
-            noise = jax.random.logistic(jax.random.fold_in(noise_key, step), u.shape, jnp.float32)
+            hurdles = _logistic(seeds, step, u.shape) - 2 * u * pull
 
             def decide(k: jax.Array, changes: jax.Array) -> jax.Array:
-                gain = 2 * u[k] * (pull[k] + matmul(between[k], changes))
-                return changes.at[k].set(jnp.where(noise[k] < gain, -2 * u[k], 0))
+                # Plain indexing would add bounds checks that cost more than the move.
+                row, hurdle, twice = (_row(array, k, keepdims=False) for array in (between, hurdles, 2 * u))
+                change = jnp.where(hurdle < twice * jnp.sum(row[:, None] * changes, axis=0), -twice, 0)
+                return jax.lax.dynamic_update_index_in_dim(changes, change, k, 0, allow_negative_indices=False)
 
             changes = jax.lax.fori_loop(0, len(block), decide, jnp.zeros_like(u))
             signs = jnp.array([1, -1], v.dtype)[: block.shape[1], None]
@@ -102,6 +108,20 @@ class Sweep(Proposal):
 
         routes = 2 * len(self.schedule)
         return jax.lax.fori_loop(0, routes, add_route, jnp.zeros((space.size,) * 2, ising.dtype)) / routes
+
+
+def _logistic(seeds: list[jax.Array], step: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Logistic noise from a counter, hashed twice by MurmurHash3's finaliser with a random word each time.
+
+    On a CPU, JAX's own generator is a loop that XLA cannot fuse, and would take a third of a sweep's time.
+    """
+    bits = jnp.arange(size := math.prod(shape), dtype=jnp.uint32) + step.astype(jnp.uint32) * size
+    for seed in seeds:
+        bits += seed
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+            bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    odds = (bits.astype(jnp.float32) + 0.5) / ((~bits).astype(jnp.float32) + 0.5)
+    return jnp.log(odds).reshape(shape)
 
 
 def _along(array: jax.Array, block: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import REFERENCE, close, instance, needs_double, p_value
+from scipy import stats
 
 import qsurrogate as qs
 from qsurrogate.errors import InputError, NonFiniteError, TooLargeError
@@ -171,6 +172,18 @@ def test_a_block_of_all_spins_is_the_whole_circuit(key):
     start = jnp.ones((8000, 4)).at[:, 1].set(-1)
     ends = qs.spins.FullSpace(4).index(qs.propose(key, Block(Trotter(), 4), instance(4), start))
     assert p_value(ends, qs.markov.proposal_matrix(Trotter(), instance(4))[4]) > 1e-3
+
+
+def test_the_noise_of_a_sweep_is_logistic_and_independent(key):
+    seeds = jax.random.bits(key, (2, 2), jnp.uint32)
+    noise = np.array(
+        [qs.proposals.sweep._logistic(row, jnp.int32(step), (16, 8192)) for row in seeds for step in (0, 1)]
+    )
+    assert stats.kstest(noise.ravel(), "logistic").pvalue > 1e-3
+    cells = (8 * stats.logistic.cdf(noise)).astype(int).clip(0, 7)
+    for axis, lag in [(0, 1), (0, 2), (1, 1), (1, 8), (2, 1), (2, 128)]:
+        parts = cells.swapaxes(0, axis).reshape(-1, 2, lag, cells.size // cells.shape[axis])
+        assert p_value(8 * parts[:, 0] + parts[:, 1], np.ones(64)) > 1e-3
 
 
 def test_a_sweep_of_several_blocks_keeps_phi(key):
