@@ -12,6 +12,7 @@ import warnings
 import jax
 import netket as nk
 import numpy as np
+import optax
 from timing import print_header, print_machine, print_row, race, seconds
 
 import qsurrogate as qs
@@ -19,8 +20,9 @@ import qsurrogate as qs
 ACCURACY = 1.6e-3
 
 
-def netket_driver(hamiltonian, state, rate, shift, **options):
-    driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(rate), variational_state=state, diag_shift=shift, **options)
+def netket_driver(hamiltonian, state, rate, shift, longest=1e9, **options):
+    optimizer = optax.chain(optax.sgd(rate), optax.clip_by_global_norm(longest))
+    driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=shift, **options)
     return lambda: (driver.run(1, show_progress=False), state.parameters)[1]
 
 
@@ -114,7 +116,9 @@ def water(seeds=3):
     def sampled(seed, *setting):
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=chain, n_chains=64)
         state = nk.vqs.MCState(sampler, model, n_samples=1024, variables=start(seed), sampler_seed=seed)
-        return netket_driver(hamiltonian, state, *setting)
+        # Without settled chains and a cap on the step, its first steps collapse onto one determinant.
+        state.sample(chain_length=50)
+        return netket_driver(hamiltonian, state, *setting, longest=0.1)
 
     def summed(seed, *setting):
         return netket_driver(hamiltonian, nk.vqs.FullSumState(hilbert, model, variables=start(seed)), *setting)
@@ -125,7 +129,7 @@ def water(seeds=3):
     print_header("H₂O", "setting", "reached 1.6 mHa", "median seconds", "median error, mHa")
     contestants = [("ours", ours, [proposal], seeds) for proposal in (qs.proposals.Trotter(), None)]
     contestants += [("NetKet, full summation", summed, setting, seeds) for setting in [(0.1, 1e-3), (0.1, 1e-4)]]
-    contestants += [("NetKet, sampling", sampled, setting, 1) for setting in [(0.1, 1e-2), (0.1, 1e-3), (0.05, 1e-4)]]
+    contestants += [("NetKet, sampling", sampled, setting, 1) for setting in [(0.1, 1e-2), (0.1, 1e-3)]]
     for name, build, setting, count in contestants:
         times, errors = zip(*(time_to_accuracy(build(seed, *setting), error, 20) for seed in range(count)), strict=True)
         label = ("quantum" if setting[0] else "classical") if name == "ours" else "rate {}, shift {}".format(*setting)
