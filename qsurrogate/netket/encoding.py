@@ -9,7 +9,7 @@ import netket as nk
 from netket.hilbert.constraint import ExtraConstraint, SumConstraint, SumOnPartitionConstraint
 
 from qsurrogate.errors import UnsupportedHilbertError
-from qsurrogate.spins import Sector
+from qsurrogate.spins import Sector, space_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,4 +61,7 @@ class Encoding:
         return self.hilbert.constraint(self.to_states(spins, int))
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
+        # NetKet's own draws miss a constraint on parts of a `Spin` space.
+        if self.exact:
+            return space_of(self.sector, self.hilbert.size).random(key, count)
         return self.to_spins(self.hilbert.random_state(key, size=count))

@@ -168,6 +168,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         blank = {name: jax.tree.map(jnp.zeros_like, getattr(shapes, name)) for name in ("memory", "offered")}
         return state.replace(masks=jnp.ones_like(shapes.masks), **jax.tree.map(shard, blank))
 
+    def random_state(self, sampler: Any, machine: Any, params: Any, sampler_state: Any, key: jax.Array) -> jax.Array:
+        return self.moves.encoding.to_states(self.moves.encoding.random(key, sampler.n_batches), sampler.dtype)
+
     def _refit(self, ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> Ising:
         if self.surrogate:
             return ising

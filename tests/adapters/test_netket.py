@@ -7,6 +7,7 @@ import netket as nk
 import numpy as np
 import pytest
 from helpers import Table, instance, p_value, random_rbm
+from netket.hilbert.constraint import SumOnPartitionConstraint
 
 import qsurrogate as qs
 from qsurrogate.netket import MetropolisQuantum, MetropolisSurrogate
@@ -59,7 +60,7 @@ SAMPLERS = {
     ),
     "a terrible surrogate": lambda: MetropolisSurrogate(SPINS, surrogate=instance(6, scale=9), n_chains=CHAINS),
     "inverted spins in a sector, quantum": lambda: MetropolisQuantum(
-        nk.hilbert.Spin(0.5, 7, total_sz=1.5, inverted_ordering=True),
+        nk.hilbert.Spin(0.5, 7, inverted_ordering=True, constraint=SumOnPartitionConstraint((2, -1), (4, 3))),
         graph=nk.graph.Chain(7),
         n_chains=CHAINS,
     ),
