@@ -49,14 +49,16 @@ saved = options.out / f"state-{options.side}.msgpack"
 if saved.exists():
     state = serialization.from_bytes(state, saved.read_bytes())
 optimizer = optax.chain(optax.sgd(0.01), optax.clip_by_global_norm(0.3))
-driver = nk.driver.VMC_SR(nk.operator.Heisenberg(hilbert, graph), optimizer, variational_state=state, diag_shift=1e-3)
+hamiltonian = nk.operator.Heisenberg(hilbert, graph)
+driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=1e-3, on_the_fly=False)
 
 for done in range(0, options.steps, 10):
     driver.run(min(10, options.steps - done), show_progress=False)
+    energy = state.expect(hamiltonian)
     contents, figures = serialization.to_bytes(state), qs.netket.diagnostics(state)
     if jax.process_index() == 0:
         print(
-            f"step {driver.step_count}: {driver.energy}, second test accepts {figures['second_acceptance']:.0%}",
+            f"step {driver.step_count}: {energy}, second test accepts {figures['second_acceptance']:.0%}",
             flush=True,
         )
         options.out.mkdir(parents=True, exist_ok=True)

@@ -75,7 +75,7 @@ def test_notebooks(path, monkeypatch):
 def test_the_lattice_script(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--side", "4", "--chains", "64", "--samples", "256", "--steps", "30"])
     names = runpy.run_path(str(ROOT / "examples/train_lattice.py"))
-    assert names["driver"].energy.mean < -42
+    assert names["energy"].mean.real < -42
     assert os.listdir("lattice-run") == ["state-4.msgpack"]
 
 
