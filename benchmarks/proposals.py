@@ -1,6 +1,6 @@
 """Exact gaps of the proposals.
 
-python benchmarks/proposals.py [exponents | estimates | default | tuned | surrogates ...]
+python benchmarks/proposals.py [exponents[:largest n] | estimates | default | tuned | surrogates ...]
 """
 
 import sys
@@ -22,10 +22,10 @@ def chosen(letters):
     return {name: build for name, build in PROPOSALS.items() if name[0] in letters}
 
 
-def exponents():
+def exponents(largest=10):
     start = time.perf_counter()
-    study = gap_study(KEY, range(3, 11), 250)
-    print_header("proposal", "k", "mean gap, n = 3", "n = 10")
+    study = gap_study(KEY, range(3, largest + 1), 250)
+    print_header("proposal", "k", "mean gap, n = 3", f"n = {largest}")
     for name, gaps in study.gaps.items():
         fit = study.scaling(name)
         print_row(
@@ -93,5 +93,6 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine()
     for part in sys.argv[1:] or ["exponents", "estimates", "default", "tuned", "surrogates"]:
-        globals()[part]()
+        name, *numbers = part.split(":")
+        globals()[name](*map(int, numbers))
         print()
