@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from qsurrogate._checks import check_finite, check_shape, concrete, real_array
+from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
 from qsurrogate._pytree import Pytree, static
+from qsurrogate._random import drawn
 from qsurrogate.errors import InputError
 from qsurrogate.spins import FullSpace, Space
 
@@ -64,7 +65,7 @@ class Ising(Pytree):
     @classmethod
     def random(cls, key: jax.Array, n: int) -> "Ising":
         """The paper's test instances: standard normal fields and couplings."""
-        normal = jax.random.normal(key, (n, n))
+        normal = drawn(jax.random.normal, key, (check_count("n", n), n), float)
         upper = jnp.triu(normal, 1)
         return cls(jnp.diag(normal), upper + upper.T)
 

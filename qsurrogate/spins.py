@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count, concrete
+from qsurrogate._random import drawn
 from qsurrogate.errors import InputError, TooLargeError
 
 MAX_INDEXED = 2**30
@@ -87,7 +88,7 @@ class FullSpace(Space):
         return (1 - 2 * ((jnp.asarray(index)[..., None] >> self._shifts()) & 1)).astype(jnp.int8)
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
-        return jax.random.rademacher(key, (count, self.n), jnp.int8)
+        return drawn(jax.random.rademacher, key, (count, self.n), jnp.int8)
 
     def contains(self, spins: jax.Array) -> jax.Array:
         return jnp.ones(spins.shape[:-1], bool)
@@ -162,19 +163,21 @@ class Sector(Space):
             parts.append(jax.lax.scan(place, start, group.binomials())[1])
         return jnp.moveaxis(jnp.concatenate(parts), 0, -1)
 
+    def _firsts(self) -> list[np.ndarray]:
+        """For each group, its spins with the down ones first."""
+        return [np.where(np.arange(group.n) < group.down[0], -1, 1).astype(np.int8) for _, group in self.groups()]
+
     def random(self, key: jax.Array, count: int) -> jax.Array:
-        parts = []
-        for number, (_, group) in enumerate(self.groups()):
-            first = np.where(np.arange(group.n) < group.down[0], -1, 1).astype(np.int8)
-            rows = jnp.broadcast_to(first, (count, group.n))
-            parts.append(jax.random.permutation(jax.random.fold_in(key, number), rows, 1, independent=True))
-        return jnp.concatenate(parts, axis=1)
+        parts = [
+            jax.random.permutation(jax.random.fold_in(key, number), jnp.tile(row, (count, 1)), 1, independent=True)
+            for number, row in enumerate(self._firsts())
+        ]
+        return jnp.hstack(parts)
 
     def examples(self, count: int) -> np.ndarray:
         """A fixed, scattered choice of configurations, for checks and searches on the host."""
         rng = np.random.default_rng(0)
-        firsts = [np.where(np.arange(group.n) < group.down[0], -1, 1) for _, group in self.groups()]
-        return np.hstack([rng.permuted(np.tile(row, (count, 1)), axis=1) for row in firsts]).astype(np.int8)
+        return np.hstack([rng.permuted(np.tile(row, (count, 1)), axis=1) for row in self._firsts()])
 
     def contains(self, spins: jax.Array) -> jax.Array:
         right = [(spins[..., where] < 0).sum(-1) == group.down[0] for where, group in self.groups()]

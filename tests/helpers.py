@@ -22,8 +22,15 @@ def close(got, want, atol=0, rtol=1e-7):
     np.testing.assert_allclose(got, want, atol=max(atol, floor), rtol=rtol)
 
 
+def drawn(draw, seed):
+    """The same random arrays in 32-bit mode as in 64-bit mode."""
+    with jax.enable_x64():
+        arrays = jax.device_get(draw(jax.random.key(seed)))
+    return jax.tree.map(jax.numpy.asarray, arrays)
+
+
 def instance(n, seed=0, scale=0.5):
-    return qs.Ising.random(jax.random.key(seed), n).scaled(scale)
+    return drawn(lambda key: qs.Ising.random(key, n), seed).scaled(scale)
 
 
 def p_value(draws, probabilities):
@@ -43,7 +50,7 @@ def p_value(draws, probabilities):
 def random_rbm(n, scale, seed=0, **options):
     init = jax.nn.initializers.normal(scale)
     model = qs.RBM(kernel_init=init, hidden_init=init, visible_init=init, **options)
-    return model, model.init(jax.random.key(seed), np.ones(n))
+    return model, drawn(lambda key: model.init(key, np.ones(n)), seed)
 
 
 class Table(nn.Module):

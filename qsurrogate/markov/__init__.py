@@ -1,5 +1,6 @@
 """Metropolis chains on an Ising model, their exact matrices, and their analysis."""
 
+from qsurrogate._random import accept
 from qsurrogate.markov.analysis import mixing_time_bounds, move_rate, profile, scaling
 from qsurrogate.markov.chains import Chains, propose, sample
 from qsurrogate.markov.combinators import Mixture, MultipleTry, Palindrome, Repeat, Restricted
@@ -9,7 +10,6 @@ from qsurrogate.markov.metropolis import ChainState, init, step
 from qsurrogate.markov.spectra import gap, spectral_gap
 from qsurrogate.markov.structure import classify, stationary_distribution
 from qsurrogate.markov.tuning import tune
-from qsurrogate.proposals.base import accept
 
 __all__ = [
     "ChainState",

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, concrete
 from qsurrogate._pytree import static
+from qsurrogate._random import accept, random_index
+from qsurrogate.circuits.measurement import draw
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.markov.metropolis import ChainState, step, step_matrix
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.base import Reversible, accept, random_index
+from qsurrogate.proposals.base import Reversible
 from qsurrogate.spins import Sector
 
 
@@ -129,7 +131,7 @@ class MultipleTry(_Wrapper, Reversible):
 
         out_key, choice_key, back_key, test_key = jax.random.split(key, 4)
         memory, (candidates, logs) = pool(out_key, spins, memory, self.tries)
-        chosen = candidates[jax.random.categorical(choice_key, logs, axis=0), jnp.arange(len(spins))]
+        chosen = candidates[draw(choice_key, jax.nn.softmax(logs.T)), jnp.arange(len(spins))]
         memory, (_, back) = pool(back_key, chosen, memory, self.tries - 1)
         back = jnp.vstack([back, -self.proposal.tested_energy(ising, spins)])
         accepted = accept(test_key, jax.nn.logsumexp(logs, 0) - jax.nn.logsumexp(back, 0))

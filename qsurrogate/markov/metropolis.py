@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_finite
+from qsurrogate._random import accept
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.base import accept
 
 
 class ChainState(NamedTuple):

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._random import drawn
 from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
 
@@ -48,6 +49,10 @@ def log_psi(params: Params, x: jax.Array, beta: float) -> jax.Array:
     return log_cosh(hidden_angles(params, v, beta)).sum(-1) - beta * affine(v, params["a"])
 
 
+def small_normal(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    return drawn(nn.initializers.normal(0.01), key, shape, dtype)
+
+
 class RBM(nn.Module):
     """ψ(v) = exp(−β a·v) Πⱼ cosh β(bⱼ + Σᵢ vᵢWᵢⱼ), and ρ(v, v') = ψ(v) ψ(v')*.
 
@@ -57,7 +62,7 @@ class RBM(nn.Module):
         alpha: hidden units for each visible one.
         beta: the inverse temperature β.
         param_dtype: complex by default; a real type gives a positive ψ at less cost.
-        kernel_init, hidden_init, visible_init: Flax initialisers of W, b and a.
+        kernel_init, hidden_init, visible_init: Flax initialisers of W, b and a; by default normal, of spread 0.01.
 
     Example:
         >>> model, v = RBM(alpha=2), jnp.array([1, -1, 1])
@@ -70,9 +75,9 @@ class RBM(nn.Module):
     alpha: float = 1
     beta: float = 1.0
     param_dtype: Any = complex
-    kernel_init: Callable[..., Any] = nn.initializers.normal(0.01)
-    hidden_init: Callable[..., Any] = nn.initializers.normal(0.01)
-    visible_init: Callable[..., Any] = nn.initializers.normal(0.01)
+    kernel_init: Callable[..., Any] = small_normal
+    hidden_init: Callable[..., Any] = small_normal
+    visible_init: Callable[..., Any] = small_normal
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:

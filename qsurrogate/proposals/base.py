@@ -11,16 +11,6 @@ from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, Space, space_of
 
 
-def random_index(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Array:
-    """Integers below `count`, uniform to count/2³². It compiles and runs in a third of `randint`'s time."""
-    return (jax.random.bits(key, shape, jnp.uint32) % jnp.asarray(count).astype(jnp.uint32)).astype(jnp.int32)
-
-
-def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """True with probability min(1, exp(log_ratio)). NaN rejects."""
-    return jnp.log1p(-jax.random.uniform(key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
-
-
 class Proposal(Pytree):
     """A random move of a batch of configurations. Subclasses are frozen dataclasses and pytrees.
 

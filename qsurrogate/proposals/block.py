@@ -8,6 +8,7 @@ import numpy as np
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
+from qsurrogate._random import drawn, shuffled
 from qsurrogate.circuits import Simulator
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
@@ -51,7 +52,7 @@ class Block(Proposal):
     def _choose(self, key: jax.Array, spins: jax.Array) -> jax.Array:
         """The sites of each chain's block, in random order within each group."""
         score_key, order_key = jax.random.split(key)
-        scores = 1 + jax.random.uniform(score_key, spins.shape, jnp.float32)
+        scores = 1 + drawn(jax.random.uniform, score_key, spins.shape, jnp.float32)
         inner = self._inner_sector()
         if self.sector is None or inner is None:
             return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
@@ -63,7 +64,7 @@ class Block(Proposal):
                 jax.lax.top_k(signed, part.n - part.down[0])[1],
             ]
             sites = where.start + jnp.concatenate(chosen, axis=1)
-            parts.append(jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True))
+            parts.append(shuffled(jax.random.fold_in(order_key, number), sites))
         return jnp.concatenate(parts, axis=1)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from qsurrogate._checks import spin_array
 from qsurrogate._pytree import static
+from qsurrogate._random import drawn, random_index
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
-from qsurrogate.proposals.base import Proposal, Unconstrained, random_index
+from qsurrogate.proposals.base import Proposal, Unconstrained
 from qsurrogate.spins import Sector, flip_masks, pair_masks
 
 
@@ -86,7 +87,7 @@ class Exchange(Proposal):
             rank = lots % jnp.maximum(counts[:, -1], 1).astype(jnp.uint32)
             return jnp.sum(counts <= rank.astype(jnp.float32)[:, None], axis=1, dtype=jnp.int32)
 
-        lots = jax.random.bits(key, (2, len(spins)), jnp.uint32)
+        lots = drawn(jax.random.bits, key, (2, len(spins)), jnp.uint32)
         labels = jnp.asarray(self._labels(ising.n))
         down = pick(lots[0], spins < 0)
         up = pick(lots[1], (spins > 0) & (labels == labels.at[down].get(mode="clip")[:, None]))

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, check_finite, check_range, check_shape, concrete
 from qsurrogate._pytree import static
+from qsurrogate._random import accept, drawn
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Reversible, Unconstrained, accept
+from qsurrogate.proposals.base import Reversible, Unconstrained
 
 
 class HMC(Unconstrained, Reversible):
@@ -69,7 +70,7 @@ class HMC(Unconstrained, Reversible):
             return ising.energy(jnp.where(x < 0, -1, 1)) + jnp.sum(x**2 + momentum**2, axis=1) / 2
 
         noise_key, test_key = jax.random.split(key)
-        sizes, momentum = jax.random.normal(noise_key, (2, *spins.shape), jnp.float32).astype(ising.dtype)
+        sizes, momentum = drawn(jax.random.normal, noise_key, (2, *spins.shape), jnp.float32).astype(ising.dtype)
         x = spins.astype(ising.dtype) * jnp.abs(sizes)
         end = jax.lax.fori_loop(0, self.leaps, leap, (x, momentum, matmul(self._slope(ising, x), memory) / 2))
         accepted = accept(test_key, total(x, momentum) - total(*end[:2]))

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._random import drawn, random_index
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Unconstrained, random_index
+from qsurrogate.proposals.base import Unconstrained
 
 
 class Wolff(Unconstrained):
@@ -24,7 +25,7 @@ class Wolff(Unconstrained):
         seed_key, bond_key = jax.random.split(key)
         v, sizes = spins.astype(ising.dtype), jnp.abs(ising.couplings)
         # A spin joins once its pull from the cluster passes an exponential threshold, as if by independent bonds.
-        thresholds = jax.random.exponential(bond_key, v.shape, v.dtype)
+        thresholds = drawn(jax.random.exponential, bond_key, v.shape, v.dtype)
 
         def grow(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             inside = carry[0].astype(v.dtype)
@@ -41,12 +42,11 @@ class Wolff(Unconstrained):
         space.check_size(2**12, "sum over all clusters", "Estimate the matrix with `counted_matrix`.")
         everything = np.arange(space.size)
         members = (space.states() < 0).astype(ising.dtype)
-        # Entry (S, v) is the log probability of no bond within S. A global flip of v changes no bond.
-        absent = ising.quadratic().replace(fields=0 * ising.fields)
         v = space.states()[: space.size // 2].astype(ising.dtype)
-        sizes = absent.replace(couplings=jnp.abs(absent.couplings)).energy(members)
         pairs = (members[:, :, None] * members[:, None] * ising.couplings).reshape(space.size, -1)
-        within = matmul(pairs, (v[:, :, None] * v[:, None]).reshape(len(v), -1).T) / 2 - sizes[:, None]
+        # Entry (S, v) is the log probability of no bond within S. A global flip of v changes no bond.
+        within = matmul(pairs, (v[:, :, None] * v[:, None]).reshape(len(v), -1).T) / 2
+        within -= jnp.abs(pairs).sum(1, keepdims=True) / 2
 
         def connect(connected: jax.Array, split: Any) -> tuple[jax.Array, None]:
             whole, parts = split

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
+from qsurrogate._random import accept
 from qsurrogate.circuits.measurement import draw
 from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov import gap
 from qsurrogate.markov.metropolis import tested
-from qsurrogate.proposals.base import Reversible, accept
+from qsurrogate.proposals.base import Reversible
 from qsurrogate.spins import Sector, Space, space_of
 from qsurrogate.walks.coin import CoinWalk, single_moves
 from qsurrogate.walks.szegedy import phase_gap_of

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count, check_range
+from qsurrogate._random import random_index
 from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.markov import autocorrelation_time
 from qsurrogate.markov.metropolis import acceptance
-from qsurrogate.proposals.base import random_index
 from qsurrogate.walks.registers import Meter, checked_moves, hermitian
 
 
