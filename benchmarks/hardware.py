@@ -46,7 +46,7 @@ def gates():
         ("dense, 12 spins", dense, "all"),
         ("dense, 12 spins, native couplings", dense, "native"),
     ]:
-        circuit = HardwareTrotter(FakeFez(), time=1.6, couplings=couplings).circuit(ising)
+        circuit = HardwareTrotter(FakeFez(), time=1.2, couplings=couplings).circuit(ising)
         print_row(name, circuit.count_ops()["cz"], circuit.depth(lambda item: item.name == "cz"))
 
 
@@ -63,7 +63,7 @@ def bias(n=3, shots=4096):
         ising, distances = qs.Ising.random(jax.random.key(1), n).scaled(0.5), []
         for twirl, rows in ((False, 32), (True, 128)):
             proposal = HardwareTrotter(
-                AerSimulator(noise_model=model, method="density_matrix"), time=3.2, twirl=twirl, shots=shots
+                AerSimulator(noise_model=model, method="density_matrix"), time=2.4, twirl=twirl, shots=shots
             )
             ends = proposal.device.fire(proposal.proposal.circuit(ising), 0, np.asarray(space.states()).repeat(rows, 0))
             counts = [

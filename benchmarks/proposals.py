@@ -25,18 +25,16 @@ def chosen(letters):
 def exponents(largest=10):
     start = time.perf_counter()
     study = gap_study(KEY, range(3, largest + 1), 250)
-    print_header("proposal", "k", "mean gap, n = 3", f"n = {largest}")
+    print_header("proposal", "k", *(f"n = {n}" for n in study.sizes))
     for name, gaps in study.gaps.items():
         fit = study.scaling(name)
-        print_row(
-            name, f"{fit.exponent:.3f} ± {fit.error:.3f}" if fit else "not ergodic", gaps[0].mean(), gaps[-1].mean()
-        )
+        print_row(name, f"{fit.exponent:.3f} ± {fit.error:.3f}" if fit else "not ergodic", *gaps.mean(1))
     print(f"\nThe study took {(time.perf_counter() - start) / 60:.1f} minutes.")
 
 
 def estimates():
     """How far the study's quick estimates of some matrices move the mean gap."""
-    finer = {"D": RandomQuench(n_times=16), "L": MALA(), "M": RandomWalk(), "N": HMC()}
+    finer = {"D": RandomQuench(n_times=8), "L": MALA(), "M": RandomWalk(), "N": HMC()}
     quick = gap_study(KEY, [8], 12, chosen(finer))
     fine = gap_study(KEY, [8], 12, {name: lambda key, n, name=name: finer[name[0]] for name in quick.gaps})
     print_header("proposal, n = 8", "the study's mean gap", "with 16 times the draws or more")
@@ -71,7 +69,7 @@ def tuned():
 
 def surrogates():
     """Of the φ that training ends with, in the sector of the state."""
-    print_header("state", "exchange", "uniform", "H", "D", "default circuit", "two sweeps", "sweep, circuit, sweep")
+    print_header("state", "exchange", "uniform", "H", "D", "default circuit", "four sweeps", "Q")
     for name, hamiltonian in [
         ("XXZ, 8 sites", qs.vmc.xxz(8, 1)),
         ("XXZ, 12 sites", qs.vmc.xxz(12, 1)),
@@ -79,7 +77,7 @@ def surrogates():
     ]:
         result = qs.vmc.train(KEY, qs.vmc.Setup.of(hamiltonian, qs.RBM(alpha=2)), max_steps=200)
         sector, ising = hamiltonian.sector, result.state.sampler.ising.astype(float)
-        sweep, circuit = Sweep.over(ising.n, sector=sector), Trotter(sector=sector)
+        sweep, circuit = Sweep.over(ising.n, 2, sector=sector), Trotter(sector=sector)
         alone = [qs.proposals.Exchange(), qs.proposals.Uniform(), PAPER_H, RandomQuench(n_gammas=8), circuit]
         every = [
             *(one.replace(sector=sector) for one in alone),

@@ -11,6 +11,10 @@ import numpy as np
 from qsurrogate.errors import InputError, NonFiniteError
 
 
+def traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def concrete(value: Any) -> np.ndarray | None:
     """The value on the host, or None if it is traced or spread over several processes."""
     if isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True):

@@ -31,7 +31,7 @@ class Circuit(Pytree):
 def exchange_gates(sites: int) -> list[tuple[int, float]]:
     """The exchange mixer on a line, as pairs (i, share) in order of time.
 
-    A pair is the gate exp(−i share · angle · (XᵢXᵢ₊₁ + YᵢYᵢ₊₁)/2). Half a step on the even bonds stands
+    A pair is the gate exp(−i share · angle · (XᵢXᵢ₊₁ + YᵢYᵢ₊₁)). Half a step on the even bonds stands
     on either side of a whole step on the odd ones: only a palindrome gives a symmetric proposal.
 
     Example:

@@ -1,12 +1,11 @@
 """Running chains."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from qsurrogate._checks import check_count, spin_array
+from qsurrogate._checks import check_count, spin_array, traced
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
@@ -82,9 +81,8 @@ def sample(
         n_chains = len(start)
     n_chains, n_steps = check_length(n_chains, n_steps, ising.n)
     key, start = _start(key, proposal.space(ising.n), start, n_chains)
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((key, proposal, ising, start)))
     with own_errors():
-        record = None if traced else proposal.chains(key, ising, start, n_steps)
+        record = None if traced((key, proposal, ising, start)) else proposal.chains(key, ising, start, n_steps)
         return _chains(ising, start, *(record or _sample(key, proposal, ising, start, n_steps)))
 
 
@@ -98,13 +96,13 @@ def check_length(n_chains: Any, n_steps: Any, n: int) -> tuple[int, int]:
     return n_chains, n_steps
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3))
+@jax.jit(static_argnums=(1, 3))
 def _start(key: jax.Array, space: Space, start: jax.Array | None, n_chains: int) -> tuple[jax.Array, jax.Array]:
     key, start_key = jax.random.split(key)
     return key, space.random(start_key, n_chains) if start is None else start.astype(jnp.int8)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@jax.jit(static_argnums=4)
 def _sample(key: jax.Array, proposal: Proposal, ising: Ising, start: jax.Array, n_steps: int) -> tuple[Any, ...]:
     def advance(state: ChainState, key: jax.Array) -> tuple[ChainState, tuple[jax.Array, jax.Array]]:
         state, accepted = step(key, proposal, ising, state)

@@ -31,13 +31,12 @@ def diagnostics(state: Any) -> dict[str, float]:
 def _figures(sampler: SurrogateSampler, state: Any) -> dict[str, Any]:
     rule, tuning, offered = sampler.rule, state.rule_state.tuning, state.rule_state.offered.sum()
     runs, plain = rule.passes(state.rule_state)
-    adapted = jnp.ceil(tuning.length) / rule.moves.sweep.blocks_per_sweep
     return {
         "log_kappa_spread": tuning.spread,
         "first_acceptance": offered / jnp.maximum(state.n_steps, 1),
         "second_acceptance": state.n_accepted / jnp.maximum(offered, 1),
         "moved": jnp.mean(state.n_accepted_proc > 0),
-        "sweeps": adapted if rule.sweeps is None else rule.sweeps,
+        "sweeps": jnp.ceil(rule.length(state.rule_state)) / rule.moves.sweep.blocks_per_sweep,
         "passes": (runs + plain) * sampler.sweep_size,
         "plain": runs == 0,
     }

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import checked_edges
 from qsurrogate._pytree import Pytree, static
+from qsurrogate._random import random_index
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov import Palindrome, Repeat, Restricted
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.proposals import Exchange, Jump, Local, Proposal, Swap, Sweep
-from qsurrogate.proposals.base import random_index
 from qsurrogate.spins import flip_masks
 
 

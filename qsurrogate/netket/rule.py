@@ -16,7 +16,7 @@ from qsurrogate.markov.sharding import device_count, on_each_device, shard
 from qsurrogate.netket import scouts
 from qsurrogate.netket.encoding import Encoding
 from qsurrogate.netket.moves import Moves, bonds
-from qsurrogate.netket.tuning import Tuning, passes_per_sample
+from qsurrogate.netket.tuning import Tuning, length_around_circuit, passes_per_sample
 from qsurrogate.proposals import Proposal
 from qsurrogate.surrogate import Structure, fit
 
@@ -128,11 +128,17 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
             return 1, 0
         return passes_per_sample(state.tuning, self.moves.sweep.blocks_per_sweep, self.moves.sweep.n)
 
+    def length(self, state: SurrogateState) -> Any:
+        """Of a run on φ, in blocks of the sweep's schedule."""
+        per_sweep = self.moves.sweep.blocks_per_sweep
+        if self.sweeps is not None:
+            return self.sweeps * per_sweep
+        return length_around_circuit(state.tuning, per_sweep) if self.proposal else state.tuning.length
+
     def _run(self, state: SurrogateState) -> Proposal:
         if self.proposal and self.sweeps == 0:
             return self.moves.inside(self.proposal)
-        length = self.sweeps * self.moves.sweep.blocks_per_sweep if self.sweeps else state.tuning.length
-        return self.moves.run(state.ising, length, state.masks, self.proposal)
+        return self.moves.run(state.ising, self.length(state), state.masks, self.proposal)
 
     def _prepared(self, state: SurrogateState, spins: jax.Array) -> SurrogateState:
         def prepare(_: jax.Array, spins: jax.Array, chain: tuple[Proposal, Ising]) -> Any:

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from netket.utils import struct
 
+from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
+
 MAX_SWEEPS = 16
 
 _TARGET_MEMORY = 0.2  # the correlation that a run may leave between its two ends
@@ -30,6 +32,11 @@ def next_length(length: jax.Array, acceptance: jax.Array, memory: jax.Array, per
     wanted = jnp.sqrt(jnp.log(_TARGET_MEMORY) / jnp.log(jnp.clip(memory, 0.08, 0.6)))
     affordable = jnp.clip(acceptance / _LOW_ACCEPTANCE, 0.7, 2)
     return jnp.clip(length * jnp.minimum(wanted, affordable), 1, MAX_SWEEPS * per_sweep)
+
+
+def length_around_circuit(tuning: Tuning, per_sweep: int) -> jax.Array:
+    """Sweeps cost little beside a circuit, so it gets its default number unless the second test rejects most runs."""
+    return jnp.maximum(tuning.length, (tuning.acceptance > _LOW_ACCEPTANCE) * 2 * CIRCUIT_SWEEPS * per_sweep)
 
 
 def passes_per_sample(tuning: Tuning, per_sweep: int, n: int) -> tuple[jax.Array, jax.Array]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from qsurrogate._checks import check_count, check_range, check_shape
 from qsurrogate._pytree import static
+from qsurrogate._random import random_index
 from qsurrogate.circuits import exchange_gates
 from qsurrogate.circuits.measurement import draw
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Proposal, random_index
+from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.classical import Jump, Local
 from qsurrogate.proposals.trotter import strength
 from qsurrogate.spins import Sector, flip_masks
@@ -21,17 +22,13 @@ MAX_QUENCH_STATES = 2**12
 
 
 def mixer_matrix(n: int, sector: Sector | None) -> jax.Array:
-    """ΣX, or in a sector Σ (XX + YY)/2 over the bonds of `qs.circuits.exchange_gates`."""
+    """ΣX, or in a sector Σ (XX + YY) over the bonds of `qs.circuits.exchange_gates`."""
     if sector is None:
         return n * Local().matrix(Ising.zeros(n))
     sites = {where.start + i for where, group in sector.groups() for i, _ in exchange_gates(group.n)}
     masks = flip_masks([(site, site + 1) for site in sorted(sites)] or [(n, n)], n)
-    hops = len(masks) * Jump(masks, sector=sector).matrix(Ising.zeros(n))
+    hops = 2 * len(masks) * Jump(masks, sector=sector).matrix(Ising.zeros(n))
     return jnp.fill_diagonal(hops, 0, inplace=False)
-
-
-def _function_of(values: jax.Array, vectors: jax.Array) -> jax.Array:
-    return matmul(vectors * values, vectors.T)
 
 
 @jax.custom_jvp
@@ -39,10 +36,19 @@ def _mean_probabilities(hamiltonian: jax.Array, times: jax.Array) -> jax.Array:
     """|exp(−itH)|², entry by entry, averaged over `times`."""
     levels, vectors = jnp.linalg.eigh(hamiltonian, symmetrize_input=False)
 
-    def add(total: jax.Array, time: jax.Array) -> tuple[jax.Array, None]:
-        return total + sum(_function_of(wave(time * levels), vectors) ** 2 for wave in (jnp.cos, jnp.sin)), None
+    def band(start: int) -> jax.Array:
+        def add(total: jax.Array, wave: jax.Array) -> tuple[jax.Array, None]:
+            return total + matmul(rows * wave, columns) ** 2, None
 
-    return jax.lax.scan(add, jnp.zeros_like(hamiltonian), times)[0] / len(times)
+        rows, columns = vectors[start : start + height], vectors[start:].T
+        total = jax.lax.scan(add, jnp.zeros((len(rows), size - start), vectors.dtype), waves)[0]
+        return jnp.pad(total, ((0, 0), (start, 0)))
+
+    # The result is symmetric, so each band of rows starts at the diagonal.
+    size, waves = len(levels), jnp.vstack([wave(times[:, None] * levels) for wave in (jnp.cos, jnp.sin)])
+    height = max(256, size // 4)
+    upper = jnp.vstack([band(start) for start in range(0, size, height)]) / len(times)
+    return jnp.triu(upper) + jnp.triu(upper, 1).T
 
 
 @_mean_probabilities.defjvp
@@ -56,7 +62,7 @@ def _mean_probabilities_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.
         half = time * levels / 2
         moved = (time * change + delay * jnp.diag(levels)) * jnp.sinc((half[:, None] - half) / jnp.pi)
         middle = half[:, None] + half
-        cos, sin = (_function_of(wave(2 * half), vectors) for wave in (jnp.cos, jnp.sin))
+        cos, sin = (matmul(vectors * wave(2 * half), vectors.T) for wave in (jnp.cos, jnp.sin))
         d_cos, d_sin = (matmul(matmul(vectors, w * moved), vectors.T) for w in (-jnp.sin(middle), jnp.cos(middle)))
         return 2 * (cos * d_cos + sin * d_sin)
 

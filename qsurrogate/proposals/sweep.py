@@ -16,6 +16,8 @@ from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
 from qsurrogate.spins import Sector
 
+CIRCUIT_SWEEPS = 2  # on either side of a circuit, by default. They cost little beside it, and add a third to the gap.
+
 _row = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
 
 

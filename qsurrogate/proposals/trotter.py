@@ -70,9 +70,9 @@ class Trotter(Layered):
     precision; `matrix` uses the precision of the Ising model.
     """
 
-    time: float = static(default=11.0)
-    gamma: Any = 0.575
-    dt: float = static(default=0.8)
+    time: float = static(default=8.4)
+    gamma: Any = 0.55
+    dt: float = static(default=0.6)
     normalize: bool = static(default=True)
 
     def __post_init__(self) -> None:

@@ -53,7 +53,7 @@ def circuit(proposal: Layered, ising: Ising, start: Any, **options: Any) -> Quan
     Example:
         >>> import jax, qsurrogate as qs
         >>> ising = qs.Ising.random(jax.random.key(0), 12)
-        >>> circuit(qs.proposals.Trotter(time=1.6), ising, np.ones(12), line=True).count_ops()["cx"]
+        >>> circuit(qs.proposals.Trotter(time=1.2), ising, np.ones(12), line=True).count_ops()["cx"]
         143
     """
     built, values = template(proposal, ising, **options)

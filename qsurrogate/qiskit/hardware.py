@@ -182,10 +182,10 @@ def _several(key: jax.Array, proposal: Layered, ising: Ising, spins: jax.Array) 
 
 def HardwareTrotter(
     backend: Any,
-    time: float = 11.0,
-    gamma: float = 0.575,
-    dt: float = 0.8,
-    normalize: bool = True,
+    time: float = Trotter.time,
+    gamma: float = Trotter.gamma,
+    dt: float = Trotter.dt,
+    normalize: bool = Trotter.normalize,
     *,
     sector: Sector | None = None,
     **options: Any,

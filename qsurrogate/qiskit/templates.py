@@ -107,7 +107,7 @@ class Template:
         if self.shape.sector is None:
             self.circuit.rx(2 * angle, places)
         for site, share in self.shape.exchanges:
-            gate = exchange(share * angle, self._vectors["sign"][site])
+            gate = exchange(2 * share * angle, self._vectors["sign"][site])
             self.circuit.compose(gate, places[site : site + 2], inplace=True)
 
     def values(self, circuit: Circuit, spins: Any, signs: Any = None) -> dict[Any, np.ndarray]:

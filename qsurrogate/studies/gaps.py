@@ -1,6 +1,7 @@
 """How the gap of each proposal falls with the number of spins, on the paper's random instances."""
 
 import concurrent.futures
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,12 +17,14 @@ from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.analysis import Scaling
 from qsurrogate.markov.metropolis import check_arguments, tested
-from qsurrogate.markov.spectra import discriminant
+from qsurrogate.markov.spectra import explained_gap
 from qsurrogate.proposals import Proposal
+from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 
 MAX_SPINS = 12
 PAPER_H = proposals.Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)
 _DRAWS = 256
+_sweeps = functools.partial(proposals.Sweep.over, sweeps=CIRCUIT_SWEEPS)
 
 Builder = Callable[[jax.Array, int], Proposal]
 
@@ -30,7 +33,7 @@ PROPOSALS: dict[str, Builder] = {
     "A local": lambda key, n: proposals.Local(),
     "B uniform": lambda key, n: proposals.Uniform(),
     "C Haar": proposals.Haar.of,
-    "D random quench": lambda key, n: proposals.RandomQuench(n_gammas=6, n_times=3),
+    "D random quench": lambda key, n: proposals.RandomQuench(n_gammas=4, n_times=2),
     "E short quench": lambda key, n: proposals.Quench(2.0, 0.575),
     "F long quench": lambda key, n: proposals.Quench(11.0, 0.575),
     "G exact H": lambda key, n: proposals.Quench(11.0, 0.425, normalize=False),
@@ -41,8 +44,8 @@ PROPOSALS: dict[str, Builder] = {
     "L MALA": lambda key, n: proposals.MALA(draws=_DRAWS),
     "M random walk": lambda key, n: proposals.RandomWalk(draws=_DRAWS),
     "N HMC": lambda key, n: proposals.HMC(draws=_DRAWS),
-    "Q default quantum": lambda key, n: markov.Palindrome([proposals.Sweep.over(n), proposals.Trotter()]),
-    "S its sweeps alone": lambda key, n: markov.Repeat(proposals.Sweep.over(n), 2),
+    "Q default quantum": lambda key, n: markov.Palindrome([_sweeps(n), proposals.Trotter()]),
+    "S its sweeps alone": lambda key, n: markov.Repeat(_sweeps(n), 2),
 }
 
 
@@ -58,18 +61,10 @@ class GapStudy(NamedTuple):
 
 
 @jax.jit
-def _transitions(proposal: Proposal, ising: Ising) -> tuple[jax.Array, jax.Array]:
+def _transitions(proposal: Proposal, ising: Ising) -> jax.Array:
     # Proposals need single precision only. The test and the diagonal, where a small gap lives, have more.
     matrix = proposal.matrix(ising.astype(jnp.float32)).astype(ising.dtype)
-    transitions = tested(matrix, proposal.tested_energy(ising, proposal.space(ising.n).states()))
-    return transitions, discriminant(transitions)
-
-
-def _gap(proposal: Proposal, ising: Ising) -> tuple[float, str | None]:
-    transitions, symmetric = jax.device_get(_transitions(proposal, ising))
-    value = 1 - float(np.sort(np.abs(np.linalg.eigvalsh(symmetric)))[-2])
-    reason = markov.classify(transitions).reason if value < 1e3 * np.finfo(symmetric.dtype).eps else None
-    return 0.0 if reason else max(value, 0.0), reason
+    return tested(matrix, proposal.tested_energy(ising, proposal.space(ising.n).states()))
 
 
 def gap_study(
@@ -92,31 +87,31 @@ def gap_study(
     if sizes[-1] > MAX_SPINS or check_count("instances", instances) > 10**5:
         raise TooLargeError(f"A study has at most {MAX_SPINS} spins and 100000 instances. See `qs.markov.gap`.")
     gaps = {name: np.zeros((len(sizes), instances)) for name in builders}
-    reasons: dict[str, str] = {}
+    reasons: dict[tuple[int, str], str] = {}
 
-    def part(name: str, row: int, models: list[Ising]) -> None:
-        check_arguments(proposal := builders[name](jax.random.fold_in(key, 0), sizes[row]), models[0])
-        for column, model in enumerate(models):
+    def part(name: str, row: int) -> None:
+        n = sizes[row]
+        check_arguments(proposal := builders[name](jax.random.fold_in(key, 0), n), Ising.zeros(n))
+        for column, model_key in enumerate(jax.random.split(jax.random.fold_in(key, n), instances)):
             if stopped:
                 return
-            gaps[name][row, column], reason = _gap(proposal, model)
+            gaps[name][row, column], reason = explained_gap(proposal, _instance(model_key, n, beta), _transitions)
             if reason:
-                reasons[name] = reason
+                reasons[row, name] = reason
         if callback:
-            callback(name, sizes[row])
+            callback(name, n)
 
     # Matrices this small are diagonalised sooner side by side than one at a time on all cores.
     workers, stopped = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 8)), False
     with threadpoolctl.threadpool_limits(1, "blas"), workers:
         try:
-            for row, n in enumerate(sizes):
-                keys = jax.random.split(jax.random.fold_in(key, n), instances)
-                models = [_instance(part_key, n, beta) for part_key in keys]
-                for job in [workers.submit(part, name, row, models) for name in builders]:
-                    job.result()
+            jobs = [workers.submit(part, name, row) for row in range(len(sizes)) for name in builders]
+            for job in concurrent.futures.as_completed(jobs):
+                job.result()
         finally:
             stopped = True
-    return GapStudy(sizes, gaps, reasons)
+            workers.shutdown(cancel_futures=True)
+    return GapStudy(sizes, gaps, {name: reason for (_, name), reason in sorted(reasons.items())})
 
 
 @jax.jit(static_argnums=1)

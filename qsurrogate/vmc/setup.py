@@ -13,6 +13,7 @@ from qsurrogate.markov.metropolis import check_arguments
 from qsurrogate.markov.sharding import device_count
 from qsurrogate.proposals import Proposal
 from qsurrogate.proposals.block import sized
+from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc.local import Table
 from qsurrogate.vmc.operators import Operator
@@ -44,7 +45,7 @@ class Setup(Pytree):
         model: Any,
         proposal: Proposal | None = None,
         *,
-        sweeps: int = 1,
+        sweeps: int | None = None,
         block_size: int | None = None,
         n_samples: int = 1024,
         n_chains: int | None = None,
@@ -58,7 +59,8 @@ class Setup(Pytree):
             hamiltonian: a `PauliSum`, a preset, or what an adapter's `operator` returns.
             model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
             proposal: a step of it, such as a circuit, goes into each sample.
-            sweeps: classical sweeps on φ on either side of that step. With 0 the proposal works alone.
+            sweeps: classical sweeps on φ on either side of that step: by default 2, or 1 if there is no proposal.
+                With 0 the proposal works alone.
             block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
             n_samples: for each step of training, rounded up to a multiple of `n_chains`.
             n_chains: by default one for every four samples.
@@ -85,7 +87,7 @@ class Setup(Pytree):
         model, variables = functional(model)
         return cls(
             hamiltonian,
-            _kernel(hamiltonian, proposal, check_count("sweeps", sweeps, minimum=0 if proposal else 1), block_size),
+            _kernel(hamiltonian, proposal, sweeps, block_size),
             optimizer,
             target or Target(),
             structure,
@@ -104,9 +106,10 @@ class Setup(Pytree):
         return Wavefunction(variables, self.model, self.hamiltonian.levels)
 
 
-def _kernel(hamiltonian: Operator, proposal: Proposal | None, sweeps: int, block_size: int | None) -> Proposal:
+def _kernel(hamiltonian: Operator, proposal: Proposal | None, sweeps: int | None, block_size: int | None) -> Proposal:
     if proposal is None:
-        return hamiltonian.moves(2 * sweeps)
+        return hamiltonian.moves(2 * (1 if sweeps is None else check_count("sweeps", sweeps)))
+    sweeps = CIRCUIT_SWEEPS if sweeps is None else check_count("sweeps", sweeps, minimum=0)
     proposal = sized(proposal, hamiltonian.n, hamiltonian.sector, block_size)
     check_arguments(proposal, Ising.zeros(hamiltonian.n))
     if proposal.sector != hamiltonian.sector:

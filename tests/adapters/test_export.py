@@ -21,8 +21,8 @@ START = np.array([1, -1, -1, 1], np.int8)
 CUBIC = instance(4, scale=2).replace(terms=[(0, 1, 3), (0, 1, 2, 3)], weights=[0.6, -0.5])
 SECTOR = qs.Sector(4, 2)
 PROPOSALS = {
-    "trotter": Trotter(2.4, normalize=False),
-    "exchange": Trotter(3.2, sector=SECTOR),
+    "trotter": Trotter(1.8, normalize=False),
+    "exchange": Trotter(2.4, sector=SECTOR),
     "schedule": Schedule(np.array([0.3, 0.9, 0.5, 0.2]), normalize=False),
     "exchange schedule": Schedule(np.array([0.7, 0.4, 0.2]), sector=SECTOR),
 }
@@ -96,10 +96,10 @@ def test_placed_and_twirled_circuits_match_the_simulator(kind, ising):
 
 
 def test_gate_counts_on_fez():
-    one_layer = qs.qiskit.HardwareTrotter(backend(FakeFez), time=1.6)
+    one_layer = qs.qiskit.HardwareTrotter(backend(FakeFez), time=1.2)
     assert one_layer.circuit(chain(32)).count_ops()["cz"] == 2 * 31
     assert one_layer.circuit(instance(12)).count_ops()["cz"] == 143
-    shallow = qs.qiskit.HardwareTrotter(backend(FakeFez), time=1.6, couplings="native").circuit(instance(12))
+    shallow = qs.qiskit.HardwareTrotter(backend(FakeFez), time=1.2, couplings="native").circuit(instance(12))
     assert 22 <= shallow.count_ops()["cz"] <= 24
 
 

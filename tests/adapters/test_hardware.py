@@ -22,7 +22,7 @@ ISING = instance(3, scale=0.7)
 
 
 def quick(backend=None, **options):
-    return HardwareTrotter(backend or AerSimulator(), time=2.4, **{"twirl": False, "shots": 64} | options)
+    return HardwareTrotter(backend or AerSimulator(), time=1.8, **{"twirl": False, "shots": 64} | options)
 
 
 def run(proposal, key):
@@ -95,7 +95,7 @@ def test_netket_trains_through_a_noisy_fake_device():
     hilbert = nk.hilbert.Spin(0.5, 2)
     hamiltonian, proposal = (
         nk.operator.IsingJax(hilbert, nk.graph.Chain(2), h=1.0, J=-1.0),
-        HardwareTrotter(FakeManilaV2(), time=1.6, shots=512),
+        HardwareTrotter(FakeManilaV2(), time=1.2, shots=512),
     )
     sampler = qs.netket.MetropolisQuantum(hilbert, proposal, sweeps=0, n_chains=32)
     state = nk.vqs.MCState(

@@ -29,7 +29,7 @@ def qiskit_row(ising, gamma, dt, layers, sector, spins):
         for where, group in sector.groups() if sector else ():
             for site, share in qs.circuits.exchange_gates(group.n):
                 for gate in (circuit.rxx, circuit.ryy):
-                    gate(share * (1 - gamma) * dt, where.start + site, where.start + site + 1)
+                    gate(2 * share * (1 - gamma) * dt, where.start + site, where.start + site + 1)
     return Statevector(circuit.reverse_bits()).probabilities()
 
 

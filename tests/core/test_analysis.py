@@ -16,8 +16,8 @@ ISING = instance(3, scale=1)
 
 
 def exact_quench(ising, time, gamma):
-    mixer = np.asarray(3 * markov.proposal_matrix(Local(), ising), float)
-    energies = np.asarray(ising.energies() * np.sqrt(3 / ising.squared_norm()), float)
+    mixer = np.asarray(ising.n * markov.proposal_matrix(Local(), ising), float)
+    energies = np.asarray(ising.energies() * np.sqrt(ising.n / ising.squared_norm()), float)
     time, gamma = np.reshape(time, (-1, 1, 1)), np.reshape(gamma, (-1, 1, 1))
     return np.mean(np.abs(linalg.expm(-1j * time * ((1 - gamma) * mixer + gamma * np.diag(energies)))) ** 2, axis=0)
 
@@ -28,6 +28,11 @@ def test_quenches_match_the_matrix_exponential():
     close(markov.proposal_matrix(RandomQuench(), ISING), exact_quench(ISING, *points.T), atol=1e-3)
 
 
+def test_a_large_quench_is_built_in_bands():
+    ising = instance(9)
+    close(markov.proposal_matrix(Quench(2.5, 0.3), ising), exact_quench(ising, 2.5, 0.3), atol=1e-12)
+
+
 @pytest.mark.parametrize("sector", [None, qs.Sector(5, 2)], ids=str)
 def test_trotter_error_is_of_second_order_in_the_probabilities(sector):
     ising = instance(5)
@@ -36,7 +41,7 @@ def test_trotter_error_is_of_second_order_in_the_probabilities(sector):
     assert errors[0] / errors[1] == pytest.approx(4, rel=0.05)
 
 
-@pytest.mark.parametrize("time", [0.8, 2.4, 3.2])
+@pytest.mark.parametrize("time", [0.6, 1.8, 2.4])
 def test_a_constant_schedule_is_the_trotter_circuit(time):
     trotter = Trotter(time=time)
     close(markov.proposal_matrix(Schedule.like(trotter), ISING), markov.proposal_matrix(trotter, ISING), atol=1e-12)
@@ -113,6 +118,32 @@ def test_large_chains_need_no_dense_matrix():
     close(
         markov.sparse_transition_matrix(PairFlip(), ISING).toarray(), markov.transition_matrix(PairFlip(), ISING), 1e-14
     )
+
+
+@needs_double
+def test_iteration_sees_a_mode_that_is_nearly_stationary():
+    """A cold ferromagnet relaxes quickly within each of its two wells, and hardly ever between them."""
+    cold = qs.Ising(np.zeros(12), 0.6 * (np.eye(12) - 1))
+    assert markov.gap(Local(), cold) < 1e-10
+    assert markov.spectral_gap(markov.sparse_transition_matrix(Local(), cold)) < 1e-10
+    assert qs.walks.Szegedy(markov.sparse_transition_matrix(Local(), cold)).phase_gap() < 1e-4
+
+
+@pytest.mark.parametrize("proposal", [Local(), qs.proposals.Uniform(), qs.proposals.Wolff()], ids=repr)
+def test_iteration_agrees_with_diagonalising(proposal):
+    """Wolff's slow modes are so crowded that iteration gives up."""
+    ising = instance(9, scale=1)
+    transitions = np.asarray(markov.transition_matrix(proposal, ising), float)
+    close(1 - markov.gap(proposal, ising), np.sort(np.abs(np.linalg.eigvals(transitions)))[-2], atol=1e-10, rtol=0)
+
+
+def test_the_gap_of_a_chain_without_detailed_balance():
+    class Noisy(qs.proposals.Uniform):
+        def matrix(self, ising):
+            return np.random.default_rng(0).dirichlet(np.ones(512), 512)
+
+    transitions = np.asarray(markov.transition_matrix(Noisy(), ising := instance(9)), float)
+    close(1 - markov.gap(Noisy(), ising), np.sort(np.abs(np.linalg.eigvals(transitions)))[-2], atol=1e-10, rtol=0)
 
 
 def test_scaling_recovers_an_exponent_with_an_honest_error():
