@@ -7,11 +7,11 @@ import pathlib
 import subprocess
 import sys
 
-NAMES = ["circuit", "sampler", "netket_runs", "ground_states", "training", "proposals", "hardware", "walks", "growth"]
+NAMES = "circuit sampler netket_runs ground_states training proposals hardware walks interfaces growth limits"
 
 if __name__ == "__main__":
     failures = 0
-    for name in NAMES:
+    for name in NAMES.split():
         print(f"\n## {name}\n", flush=True)
         failures += subprocess.run([sys.executable, pathlib.Path(__file__).with_name(f"{name}.py")]).returncode != 0
     sys.exit(failures)

@@ -4,13 +4,12 @@ python benchmarks/circuit.py [qubits ...]
 """
 
 import multiprocessing
-import resource
 import sys
 
 import circuit_peers
 import jax
 import numpy as np
-from timing import print_header, print_machine, print_row, race, seconds
+from timing import peak_gib, print_header, print_machine, print_row, race, seconds
 
 import qsurrogate as qs
 
@@ -72,7 +71,7 @@ def memory(n=24):
     key = jax.random.key(n)
     spins = qs.spins.FullSpace(n).random(key, 2)
     taken = seconds(lambda: qs.propose(key, PROPOSAL, qs.Ising.random(key, n), spins))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = peak_gib()
     print(f"{n} qubits, 2 chains: {taken / 2:.1f} s a proposal, {peak:.2f} GiB peak for the whole process\n")
 
 

@@ -3,13 +3,9 @@
 python benchmarks/growth.py
 """
 
-import concurrent.futures
-import multiprocessing
-import resource
-
 import jax
 import numpy as np
-from timing import print_header, print_machine, print_row, race, seconds
+from timing import apart, peak_gib, print_header, print_machine, print_row, race, seconds
 
 import qsurrogate as qs
 
@@ -53,9 +49,8 @@ JOBS = {
 
 
 def measure(name, scale):
-    jax.config.update("jax_enable_x64", True)
     first = seconds(job := JOBS[name](scale))
-    return first, race({name: job}, 3)[name], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return first, race({name: job}, 3)[name], peak_gib()
 
 
 if __name__ == "__main__":
@@ -63,7 +58,6 @@ if __name__ == "__main__":
     print_header(
         "job: what grows", "first call, s", "later, s", "ten times as large, s", "peak, GiB", "ten times as large, GiB"
     )
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in JOBS:
-            small, large = pool.map(measure, [name] * 2, (1, 10))
-            print_row(name, small[0], small[1], large[1], small[2], large[2])
+    for name in JOBS:
+        small, large = (apart(measure, name, scale) for scale in (1, 10))
+        print_row(name, small[0], small[1], large[1], small[2], large[2])

@@ -13,6 +13,7 @@ from timing import print_header, print_machine, print_row
 
 import qsurrogate as qs
 from qsurrogate.proposals import HMC, MALA, RandomQuench, RandomWalk, Schedule, Sweep, Trotter
+from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.studies import PAPER_H, PROPOSALS, gap_study
 
 KEY = jax.random.key(0)
@@ -69,7 +70,7 @@ def tuned():
 
 def surrogates():
     """Of the φ that training ends with, in the sector of the state."""
-    print_header("state", "exchange", "uniform", "H", "D", "default circuit", "four sweeps", "Q")
+    print_header("state", "exchange", "uniform", "H", "D", "default circuit", "six sweeps", "Q")
     for name, hamiltonian in [
         ("XXZ, 8 sites", qs.vmc.xxz(8, 1)),
         ("XXZ, 12 sites", qs.vmc.xxz(12, 1)),
@@ -77,7 +78,7 @@ def surrogates():
     ]:
         result = qs.vmc.train(KEY, qs.vmc.Setup.of(hamiltonian, qs.RBM(alpha=2)), max_steps=200)
         sector, ising = hamiltonian.sector, result.state.sampler.ising.astype(float)
-        sweep, circuit = Sweep.over(ising.n, 2, sector=sector), Trotter(sector=sector)
+        sweep, circuit = Sweep.over(ising.n, CIRCUIT_SWEEPS, sector=sector), Trotter(sector=sector)
         alone = [qs.proposals.Exchange(), qs.proposals.Uniform(), PAPER_H, RandomQuench(n_gammas=8), circuit]
         every = [
             *(one.replace(sector=sector) for one in alone),

@@ -1,8 +1,11 @@
 """Timing that is fair on a shared machine, and the record of where it was done."""
 
+import concurrent.futures
 import importlib.metadata
+import multiprocessing
 import os
 import platform
+import resource
 import statistics
 import time
 
@@ -19,6 +22,22 @@ def race(jobs, rounds=5):
     """The median seconds of each job. Jobs take turns, so that a slow spell hits them all."""
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
     return {name: statistics.median(lap[name] for lap in times) for name in jobs}
+
+
+def apart(function, *arguments):
+    """The result of a call in a process of its own, in 64-bit mode."""
+    context, setting = multiprocessing.get_context("spawn"), ("jax_enable_x64", True)
+    with concurrent.futures.ProcessPoolExecutor(1, context, _configure, setting) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _configure(name, value):
+    jax.config.update(name, value)
+
+
+def peak_gib():
+    """Of the host's memory, in this process so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def print_machine(*packages):

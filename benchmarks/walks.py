@@ -4,13 +4,12 @@ python benchmarks/walks.py [step | speedup | thermal ...]
 """
 
 import itertools
-import resource
 import sys
 
 import jax
 import numpy as np
 from scipy import linalg
-from timing import print_header, print_machine, print_row, race, seconds
+from timing import peak_gib, print_header, print_machine, print_row, race, seconds
 
 import qsurrogate as qs
 
@@ -25,7 +24,7 @@ def step():
     walk = qs.walks.Szegedy(local_chain(16))
     state = walk.lift(np.full(2**16, 2**-8))
     taken = race({"step": lambda: walk.step(state)})["step"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = peak_gib()
     print(f"16 spins, {len(walk.rows)} edges: {1e3 * taken:.1f} ms a step, {peak:.2f} GiB peak for the whole process")
 
     chain = local_chain(11)

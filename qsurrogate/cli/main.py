@@ -37,6 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, DeviceError) as error:
         print(f"qsurrogate: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else DEVICE_STOPPED
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and "Out of memory" not in str(error):
+            raise
+        print("qsurrogate: out of memory. Use a smaller system, or fewer samples.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt as interrupt:
         print(f"qsurrogate: interrupted. {interrupt}".strip(), file=sys.stderr)
         return INTERRUPTED

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import netket as nk
 
 from qsurrogate import markov
-from qsurrogate._checks import check_count, check_finite
+from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.markov.sharding import shard
@@ -142,7 +142,7 @@ def _faults(broken: jax.Array, log_prob: jax.Array) -> jax.Array:
 def _healthy(state: Any, parameters: Any) -> Any:
     """Raises if the state records a fault. Under `jit` nothing can be raised, and the record stays."""
     faults = _faults(state.rule_state.broken, state.log_prob)
-    broken, unsupported = (False, False) if isinstance(faults, jax.core.Tracer) else faults.tolist()
+    broken, unsupported = (False, False) if traced(faults) else faults.tolist()
     if broken or unsupported:
         check_finite("parameters", parameters)
     if broken:

@@ -57,24 +57,27 @@ class HMC(Unconstrained, Reversible):
         return (self.step * jnp.linalg.cholesky(covariance)).astype(ising.dtype)
 
     def _slope(self, ising: Ising, x: jax.Array) -> jax.Array:
-        return jax.grad(lambda x: ising.energy(jnp.tanh(self.sharpness * x)).sum())(x) + x
+        soft = jnp.tanh(self.sharpness * x)
+        higher = jax.grad(lambda v: ising.higher_energy(v.T).sum())(soft)
+        return (ising.fields[:, None] + matmul(ising.couplings, soft) + higher) * self.sharpness * (1 - soft**2) + x
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def leap(_: Any, point: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             x, momentum, kick = point
-            x = x + matmul(momentum - kick, memory.T)
-            next_kick = matmul(self._slope(ising, x), memory) / 2
+            x = x + matmul(memory, momentum - kick)
+            next_kick = matmul(memory.T, self._slope(ising, x)) / 2
             return x, momentum - kick - next_kick, next_kick
 
         def total(x: jax.Array, momentum: jax.Array) -> jax.Array:
-            return ising.energy(jnp.where(x < 0, -1, 1)) + jnp.sum(x**2 + momentum**2, axis=1) / 2
+            return ising.energy(jnp.where(x < 0, -1, 1).T) + jnp.sum(x**2 + momentum**2, axis=0) / 2
 
+        # Chains lie along the last axis, where small products are four times as quick.
         noise_key, test_key = jax.random.split(key)
-        sizes, momentum = drawn(jax.random.normal, noise_key, (2, *spins.shape), jnp.float32).astype(ising.dtype)
-        x = spins.astype(ising.dtype) * jnp.abs(sizes)
-        end = jax.lax.fori_loop(0, self.leaps, leap, (x, momentum, matmul(self._slope(ising, x), memory) / 2))
+        sizes, momentum = drawn(jax.random.normal, noise_key, (2, *spins.T.shape), jnp.float32).astype(ising.dtype)
+        x = spins.T.astype(ising.dtype) * jnp.abs(sizes)
+        end = jax.lax.fori_loop(0, self.leaps, leap, (x, momentum, matmul(memory.T, self._slope(ising, x)) / 2))
         accepted = accept(test_key, total(x, momentum) - total(*end[:2]))
-        return jnp.where(accepted[:, None] & (end[0] * x < 0), -spins, spins), memory
+        return jnp.where((accepted & (end[0] * x < 0)).T, -spins, spins), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         return self.counted_matrix(ising, self.draws)

@@ -16,7 +16,7 @@ from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
 from qsurrogate.spins import Sector
 
-CIRCUIT_SWEEPS = 2  # on either side of a circuit, by default. They cost little beside it, and add a third to the gap.
+CIRCUIT_SWEEPS = 3  # on either side of a circuit, by default. They widen the gap, and cost little beside it.
 
 _row = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
 

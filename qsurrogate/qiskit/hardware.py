@@ -22,6 +22,7 @@ from qsurrogate.qiskit.chains import run_abreast, run_ahead, seed_of
 from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
 from qsurrogate.qiskit.jobs import Budget, Runner, Usage, backend_of, service_of
 from qsurrogate.qiskit.journal import Journal
+from qsurrogate.qiskit.templates import Edges
 from qsurrogate.spins import Sector
 
 DEFAULT_JOURNAL = "qsurrogate-jobs.sqlite"
@@ -116,7 +117,7 @@ class Hardware(Proposal):
         sizes = [n_chains * shots] * n_steps
         if space.size <= _REHEARSED_STATES:
             sizes, key, stand_in = [], jax.random.key(0), self.proposal.replace(sector=self.sector)
-            model = self._seen(ising)
+            model = _seen(ising, program.template.shape.pairs)
 
             def rehearse(seed: int, starts: np.ndarray) -> np.ndarray:
                 sizes.append(count := len(starts) * shots)
@@ -129,13 +130,6 @@ class Hardware(Proposal):
         usage = Usage().plus(CALIBRATION_SHOTS, 0) if self.device.runner.twirl else Usage()
         usage = functools.reduce(lambda usage, size: usage.plus(size, program.gate_seconds), sizes, usage)
         return Estimate(ising.n, program.circuit.depth(), program.circuit.num_nonlocal_gates(), *usage)
-
-    def _seen(self, ising: Ising) -> Ising:
-        """The model without what the circuit leaves out."""
-        first, second = np.array(self.device.program(self._circuit(ising)).template.shape.pairs, int).reshape(-1, 2).T
-        kept = np.zeros((ising.n, ising.n))
-        kept[first, second] = kept[second, first] = 1
-        return Ising(ising.fields, ising.couplings * kept)
 
     def chains(self, key: jax.Array, ising: Ising, start: jax.Array, n_steps: int) -> Any:
         fire = functools.partial(self.device.fire, jax.device_get(self._circuit(ising)))
@@ -167,6 +161,14 @@ class Hardware(Proposal):
         if self.device.native:
             raise InputError('With `couplings="native"` there is no matrix. Drop the couplings from the model instead.')
         return self.proposal.replace(sector=self.sector).matrix(ising.quadratic())
+
+
+def _seen(ising: Ising, pairs: Edges) -> Ising:
+    """The model without what a circuit on `pairs` leaves out."""
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    kept = np.zeros((ising.n, ising.n))
+    kept[first, second] = kept[second, first] = 1
+    return Ising(ising.fields, ising.couplings * kept)
 
 
 @jax.jit

@@ -18,7 +18,7 @@ from qsurrogate.surrogate.fitting import fit
 LogDensity = Callable[[jax.Array], jax.Array]
 
 
-def rbm_seeds(params: Params, sector: Sector | None = None) -> jax.Array:
+def rbm_seeds(params: Params, *, sector: Sector | None = None) -> jax.Array:
     """The 2m + 1 configurations that each maximise one factor of an RBM, within `sector` if given."""
     scores = jnp.concatenate([-params["a"][None], params["W"].T, -params["W"].T]).real
     if sector is None:
@@ -28,7 +28,7 @@ def rbm_seeds(params: Params, sector: Sector | None = None) -> jax.Array:
 
 
 def top_configurations(
-    log_density: LogDensity, seeds: jax.Array, q: int, sector: Sector | None = None
+    log_density: LogDensity, seeds: jax.Array, q: int, *, sector: Sector | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """About the `q` most probable configurations and their log ρ, largest first, by best-first search.
 
@@ -86,12 +86,12 @@ def training_set(
     if not 0 < top_share <= 1:
         raise InputError(f"`top_share` must be above 0 and at most 1, but is {top_share}.")
     q = min(max(1, round(top_share * size)), space.size)
-    top, values = top_configurations(log_density, seeds, q, sector)
+    top, values = top_configurations(log_density, seeds, q, sector=sector)
     rest = space.random(key, size - q)
     return jnp.concatenate([top, rest]), jnp.concatenate([values, log_density(rest)])
 
 
-def refine(ising: Ising, spins: jax.Array, log_density: jax.Array, steps: int = 50) -> Ising:
+def refine(ising: Ising, spins: jax.Array, log_density: jax.Array, *, steps: int = 50) -> Ising:
     """Lowers ‖exp(c − E) − ρ‖₂ over the configurations, by `steps` steps of Optax's L-BFGS.
 
     The constant c is free. The result is never worse than `ising` by this measure.

@@ -23,7 +23,7 @@ def log_kappa(ising: Ising, spins: jax.Array, log_density: jax.Array) -> jax.Arr
     return log_density + ising.energy(spins)
 
 
-def report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array | None = None) -> FitReport:
+def report(ising: Ising, spins: jax.Array, log_density: jax.Array, *, weights: jax.Array | None = None) -> FitReport:
     """Judges `ising` on samples of ρ, or on other configurations with `weights` that turn them into such.
 
     Use samples that the fit has not seen. Whatever weight φ puts where ρ has none goes unnoticed.

@@ -59,7 +59,7 @@ class Setup(Pytree):
             hamiltonian: a `PauliSum`, a preset, or what an adapter's `operator` returns.
             model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
             proposal: a step of it, such as a circuit, goes into each sample.
-            sweeps: classical sweeps on φ on either side of that step: by default 2, or 1 if there is no proposal.
+            sweeps: classical sweeps on φ on either side of that step: by default 3, or 1 if there is no proposal.
                 With 0 the proposal works alone.
             block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
             n_samples: for each step of training, rounded up to a multiple of `n_chains`.

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from scipy import sparse
 
-from qsurrogate._checks import check_count, check_shape
+from qsurrogate._checks import check_count, check_shape, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.markov.spectra import discriminant, host_moduli, largest_moduli, safe_sqrt
@@ -109,7 +109,7 @@ class Szegedy(Pytree):
 
     def phase_gap(self) -> jax.Array:
         """The smallest eigenphase but the stationary state's. Only a reversible chain has such a state."""
-        if isinstance(self.forward, jax.core.Tracer):
+        if traced(self.forward):
             second, first = largest_moduli(self.discriminant())
             return phase_gap_of(1 - jnp.where(1 - first < self._rounding(), second, first))
         matrix = self._matrix()
@@ -120,7 +120,7 @@ class Szegedy(Pytree):
 
     def stationary_state(self) -> jax.Array:
         """Σ √(π[x] T[x,y]) |x,y⟩, which W leaves as it is. The chain must be reversible, with one π."""
-        if isinstance(self.forward, jax.core.Tracer):
+        if traced(self.forward):
             return self.lift(jnp.abs(jnp.linalg.eigh(self.discriminant())[1][:, -1]))
         found = classify(self._matrix())
         if found.stationary is None or not found.reversible:
@@ -146,14 +146,14 @@ def _entries(transitions: Any) -> tuple[int, np.ndarray, np.ndarray, Any]:
     size = np.shape(transitions)[0]
     if (stored := getattr(transitions, "nnz", getattr(transitions, "nse", size**2))) > MAX_EDGES:
         raise TooLargeError(f"{stored} entries are more than the limit of 2^26. Pass a sparse matrix with fewer.")
-    if isinstance(transitions, jax.core.Tracer):
+    if traced(transitions) and not isinstance(transitions, BCOO):
         return size, *np.divmod(np.arange(size**2), size), transitions.ravel()
     if isinstance(transitions, BCOO):
-        if isinstance(transitions.indices, jax.core.Tracer):
+        if traced(transitions.indices):
             raise InputError("The edges must be known. Build the walk outside `jit`, and pass it as an argument.")
         used = np.flatnonzero((np.asarray(transitions.indices) < size).all(1))
         (rows, columns), values = np.asarray(transitions.indices)[used].T, transitions.data[used]
-        if isinstance(values, jax.core.Tracer):
+        if traced(values):
             return size, rows, columns, values
         transitions = sparse.coo_array((values, (rows, columns)), (size, size))
     matrix = checked_chain(transitions).tocoo()

@@ -1,5 +1,6 @@
 """Chains on a device: few jobs, little bias, and nothing lost. Every backend here is local."""
 
+import shutil
 import sqlite3
 import types
 
@@ -7,9 +8,9 @@ import jax
 import netket as nk
 import numpy as np
 import pytest
-from helpers import instance, p_value
+from helpers import DATA, instance, p_value
 from qiskit_aer import AerSimulator, noise
-from qiskit_ibm_runtime import Batch, exceptions
+from qiskit_ibm_runtime import Batch, Session, exceptions
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 import qsurrogate as qs
@@ -36,6 +37,10 @@ def test_chains_follow_phi_with_few_jobs(key):
     assert p_value(ends, ISING.probabilities()) > 1e-3
     assert p_value(ends, ISING.scaled(1.4).probabilities()) < 1e-6
     assert proposal.usage.jobs < 10
+
+
+def test_a_session_gives_the_shots_of_job_mode(key):
+    np.testing.assert_array_equal(run(quick(Session(AerSimulator())), key), run(quick(), key))
 
 
 def test_a_hundred_chains_need_few_jobs():
@@ -227,6 +232,13 @@ def test_a_budget_stops_a_run_that_can_go_on(key, tmp_path):
     again.set_budget(Budget())
     np.testing.assert_array_equal(run(again, key), expected)
     assert again.usage == clean.usage
+
+
+def test_a_journal_of_format_1_replays_without_a_job(key, tmp_path):
+    stored = shutil.copy(DATA / "journal-1.sqlite", tmp_path)
+    spins = run(replayed := quick(budget=Budget(jobs=0), journal=stored), key)
+    assert replayed.usage.jobs == sqlite3.connect(stored).execute("SELECT count(*) FROM jobs").fetchone()[0] > 0
+    assert len(np.unique(spins.reshape(-1, 3), axis=0)) > 3
 
 
 def test_a_budget_stops_training_with_a_checkpoint(key, tmp_path):

@@ -81,8 +81,8 @@ def test_tied_sparse_and_higher_terms_need_few_samples(key):
 @pytest.mark.parametrize("sector", [None, qs.Sector(8, 4)], ids=str)
 def test_the_search_finds_the_most_probable_configurations(sector):
     log_density, params = rbm_density(8, 0.3)
-    search = jax.jit(lambda seeds: qs.surrogate.top_configurations(log_density, seeds, 32, sector))
-    spins, values = search(qs.surrogate.rbm_seeds(params, sector))
+    search = jax.jit(lambda seeds: qs.surrogate.top_configurations(log_density, seeds, 32, sector=sector))
+    spins, values = search(qs.surrogate.rbm_seeds(params, sector=sector))
     space = qs.spins.space_of(sector, 8)
     assert len(np.unique(spins, axis=0)) == 32
     assert space.contains(spins).all()
@@ -110,7 +110,7 @@ def test_the_report_matches_full_summation():
     values, ising = rbm_density(6, 0.3)[0](STATES), instance(6, scale=0.2)
     rho, phi = np.asarray(jax.nn.softmax(values)), np.asarray(ising.probabilities())
     kappa = rho / phi
-    report = qs.surrogate.report(ising, STATES, values, rho)
+    report = qs.surrogate.report(ising, STATES, values, weights=rho)
     assert report.spread**2 == pytest.approx(np.cov(np.log(kappa), aweights=rho, ddof=0))
     assert report.explained == pytest.approx(1 - report.spread**2 / np.cov(values, aweights=rho, ddof=0))
     assert report.efficiency == pytest.approx(1 / np.sum(phi * kappa**2))

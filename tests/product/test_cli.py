@@ -6,9 +6,11 @@ import signal
 import subprocess
 import sys
 
+import jax
 import pytest
 from helpers import REFERENCE
 
+from qsurrogate import vmc
 from qsurrogate.cli.main import main
 
 SMALL = ["run", "tfim", "--sites", "4", "--samples", "64", "--proposal", "classical", "--json"]
@@ -127,6 +129,12 @@ def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
     out, err = capsys.readouterr()
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+def test_running_out_of_memory_gets_one_line(capsys, monkeypatch):
+    monkeypatch.setattr(vmc, "train", lambda *_, **__: jax.numpy.ones(2**46).block_until_ready())
+    assert main(SMALL) == 2
+    assert capsys.readouterr().err.startswith("qsurrogate: out of memory")
 
 
 def test_importing_is_light_and_changes_no_setting():

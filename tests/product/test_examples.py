@@ -16,7 +16,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import qsurrogate as qs
-from qsurrogate.cli.options import parser
+from qsurrogate.cli.main import NOT_CONVERGED, main
 from qsurrogate.studies import paper
 
 ROOT = pathlib.Path(__file__).parents[2]
@@ -51,20 +51,57 @@ def test_pages(path):
     assert "qs" in names
 
 
-def test_commands_parse_and_links_lead_somewhere():
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [parser().parse_args(shlex.split(line)[1:]).command for line in lines if line.startswith("qsurrogate ")]
-    assert {*commands} == {"run", "scan", "gaps", "figures"}
+COMMANDS = [
+    line.partition("qsurrogate ")[2]
+    for page in PAGES
+    for block in blocks(page, "sh")
+    for line in block.splitlines()
+    if "qsurrogate " in line
+]
+# Where a command has the word, these options are added to make it brief.
+BRIEF = {
+    "run": "--max-steps 2",
+    "scan": "--max-steps 2 --points 1",
+    "tfim": "--sites 4 --samples 64",
+    "gaps": "--sizes 3 --instances 2",
+    "--backend": "--backend fake_manila --estimate",
+}
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    figures, create = [], Figure.__init__
+    monkeypatch.setattr(Figure, "__init__", lambda self, *a, **k: (create(self, *a, **k), figures.append(self))[0])
+    return figures
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_commands(command, drawn, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(paper, "QUICK", paper.Effort(range(3, 4), 2, range(3, 4), range(3, 4), 50, 0))
+    (tmp_path / "water.xyz").write_text("O 0 0 0\nH 0 0.757 0.587\nH 0 -0.757 0.587\n")
+    (tmp_path / "n2.fcidump").write_text("&FCI NORB=2, NELEC=2 /\n0.7 1 1 1 1\n-0.5 1 2 0 0\n0 0 0 0 0\n")
+    words = shlex.split(command)
+    words += [option for word in words for option in BRIEF.get(word, "").split()]
+    trained = words[0] in ("run", "scan") and "--estimate" not in words
+    assert main(words) == (NOT_CONVERGED if trained else 0)
+    assert capsys.readouterr().out
+    assert all(figure.axes[0].has_data() for figure in drawn)
+    if "--plot" in words:
+        assert (tmp_path / words[words.index("--plot") + 1]).stat().st_size
+    if words[0] == "figures":
+        assert sorted(os.listdir(words[1])) == sorted(paper.NAMES)
+
+
+def test_links_lead_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists()
 
 
 @named(sorted(ROOT.glob("notebooks/*.ipynb")))
-def test_notebooks(path, monkeypatch):
+def test_notebooks(path, drawn, monkeypatch):
     monkeypatch.setenv("QSURROGATE_QUICK", "1")
-    names, drawn, create = {}, [], Figure.__init__
-    monkeypatch.setattr(Figure, "__init__", lambda self, *a, **k: (create(self, *a, **k), drawn.append(self))[0])
+    names = {}
     for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
@@ -79,10 +116,7 @@ def test_the_lattice_script(monkeypatch, capsys):
     assert os.listdir("lattice-run") == ["state-4.msgpack"]
 
 
-def test_the_papers_figures(key):
-    contents = list(paper.figures(key, paper.Effort(range(3, 4), 2, range(3, 4), range(3, 4), 50, 0)))
-    assert len(contents) == len(paper.NAMES)
-    assert all(figure.axes[0].has_data() for figure in contents[:-1])
-    assert "| XXZ Δ = −1 | 8 | 256 | 160 | 36 | 44 |" in contents[-1]
-    assert "| H₂O 160° | 12 | 4096 | 336 | 78 | 90 |" in contents[-1]
+def test_the_papers_table():
+    assert "| XXZ Δ = −1 | 8 | 256 | 160 | 36 | 44 |" in (table := paper.resources())
+    assert "| H₂O 160° | 12 | 4096 | 336 | 78 | 90 |" in table
     assert qs.studies.PAPER_H.circuit(qs.Ising.zeros(2)).layers == 55
