@@ -29,7 +29,6 @@ COMMANDS = [
     "run xxz --samples 1000000000",
     "run tfim --sites 1024 --samples 4000000",
     "run xxz --sites 500 --backend fake_fez",
-    "run h2o --samples 4000000 --alpha 64",
     *(f"run {name}" for name in FILES),
     "run chain.xyz --basis cc-pvtz --active 4",
     "scan lih --samples 1000000000",

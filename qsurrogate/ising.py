@@ -112,6 +112,7 @@ class Ising(Pytree):
         rows = jnp.concatenate([rows, jnp.ones_like(rows[:1])])
         return matmul(self.weights, rows[sites].prod(1)).reshape(spins.shape[:-1])
 
+    @jax.jit(static_argnames="space")
     def energies(self, space: Space | None = None) -> jax.Array:
         """E of every configuration of `space`, by default of all 2ⁿ, in ascending order."""
         space = space or FullSpace(self.n)
@@ -128,6 +129,7 @@ class Ising(Pytree):
         together = matmul(matmul(high, between), low.T) + jnp.trace(self.couplings) / 2
         return (alone_high[:, None] + alone_low + together).ravel()
 
+    @jax.jit(static_argnames="space")
     def probabilities(self, space: Space | None = None) -> jax.Array:
         """φ on `space`, normalised."""
         return jax.nn.softmax(-self.energies(space))

@@ -54,6 +54,7 @@ class Space(abc.ABC):
     def contains(self, spins: jax.Array) -> jax.Array:
         """Whether each configuration belongs to the set."""
 
+    @jax.jit(static_argnums=0)
     def states(self) -> jax.Array:
         """All configurations, of shape (size, n)."""
         self.check_size(2**26, "list", "Sample them instead.")

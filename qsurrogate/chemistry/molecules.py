@@ -17,6 +17,11 @@ Atoms = Sequence[tuple[str, Sequence[float]]]
 MAX_BASIS_FUNCTIONS = 400
 
 
+def check_atoms(count: int) -> None:
+    if count > MAX_BASIS_FUNCTIONS:
+        raise TooLargeError(f"{count} atoms need more than the limit of {MAX_BASIS_FUNCTIONS} basis functions.")
+
+
 def molecule(
     atoms: Atoms,
     *,
@@ -78,8 +83,7 @@ def _build(atoms: Atoms, basis: str, charge: int, spin: int | None) -> Any:
 
     if isinstance(atoms, str) or not atoms or any(len(atom) != 2 or np.shape(atom[1]) != (3,) for atom in atoms):
         raise InputError('`atoms` must be pairs like ("H", (0, 0, 0.74)). Read a file with `read_xyz`.')
-    if len(atoms) > MAX_BASIS_FUNCTIONS:
-        raise TooLargeError(f"{len(atoms)} atoms need more than the limit of {MAX_BASIS_FUNCTIONS} basis functions.")
+    check_atoms(len(atoms))
     symbols, positions = (
         [str(atom[0]).capitalize() for atom in atoms],
         np.array([atom[1] for atom in atoms], float),

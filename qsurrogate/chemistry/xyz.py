@@ -3,6 +3,7 @@
 import os
 import re
 
+from qsurrogate.chemistry.molecules import MAX_BASIS_FUNCTIONS, check_atoms
 from qsurrogate.chemistry.text import Line, lines_of, number
 from qsurrogate.errors import InputError
 
@@ -15,7 +16,7 @@ def read_xyz(path: str | os.PathLike[str]) -> list[Atom]:
     if not lines:
         raise InputError(f"{path} lists no atom.")
     if not re.fullmatch(r"\d{1,9}", lines[0].text):
-        return [_atom(line) for line in lines]
+        return _atoms(lines)
     first, *rows = lines
     count = int(first.text)
     # The title is free text on the next line. It may be blank, or missing altogether.
@@ -28,9 +29,16 @@ def read_xyz(path: str | os.PathLike[str]) -> list[Atom]:
             raise title.error("the title says that lengths are in bohr. Convert them to ångström.")
     if len(rows) > count:
         raise rows[count].error(f"the file goes on after its {count} atoms. It must hold one geometry.")
-    atoms = [_atom(line) for line in rows]
+    atoms = _atoms(rows)
     if len(atoms) < count or not count:
         raise lines[-1].error(f"the file ends after {len(atoms)} of {count} atoms.")
+    return atoms
+
+
+def _atoms(lines: list[Line]) -> list[Atom]:
+    # A long file of something else is told so, by the error of its first lines.
+    atoms = [_atom(line) for line in lines[:MAX_BASIS_FUNCTIONS]]
+    check_atoms(len(lines))
     return atoms
 
 

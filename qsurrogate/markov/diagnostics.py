@@ -11,6 +11,8 @@ from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, space_of
 
+_index = jax.jit(lambda space, spins: space.index(spins), static_argnums=0)
+
 
 def effective_sample_size(values: jax.Array) -> jax.Array:
     """The number of independent samples that would give the mean of `values` the same variance.
@@ -24,6 +26,11 @@ def effective_sample_size(values: jax.Array) -> jax.Array:
     values = real_array("values", values)
     if values.ndim != 2 or not values.size:
         raise InputError(f"`values` must have shape (chains, steps), but has shape {values.shape}.")
+    return _effective_sample_size(values)
+
+
+@jax.jit
+def _effective_sample_size(values: jax.Array) -> jax.Array:
     steps = values.shape[1]
     spectrum = jnp.fft.rfft(values - values.mean(), 2 * steps)
     covariance = jnp.fft.irfft(jnp.mean(jnp.abs(spectrum) ** 2, axis=0))[:steps]
@@ -56,4 +63,4 @@ def distance_to_target(
     def distance(visits: np.ndarray) -> float:
         return float(np.linalg.norm(np.bincount(visits, minlength=space.size) / len(visits) - target, order))
 
-    return np.array([[distance(chain[:count]) for count in counts] for chain in np.asarray(space.index(spins))])
+    return np.array([[distance(chain[:count]) for count in counts] for chain in np.asarray(_index(space, spins))])

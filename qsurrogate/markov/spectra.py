@@ -21,8 +21,6 @@ from qsurrogate.proposals.classical import Choice
 _SMALL_STATES = 2**8  # beyond this, Lanczos or Arnoldi iteration is quicker than diagonalising
 _TOLERANCE = 1e-9  # of an eigenvector's residual. The error of the eigenvalue is at most that, and mostly its square.
 
-_energies = jax.jit(Ising.energies, static_argnums=1)
-
 
 def safe_sqrt(values: jax.Array) -> jax.Array:
     """A root whose derivative at zero is zero, so that absent edges do not spoil a gradient."""
@@ -135,7 +133,7 @@ def explained_gap(
     space = proposal.space(ising.n)
     few = space.size > (_SMALL_STATES if isinstance(proposal, Choice) else MAX_MATRIX_STATES)
     transitions: Any = (sparse_transition_matrix if few else dense)(proposal, ising)
-    symmetric, roots = jax.device_get(discriminant(transitions)), _unit_roots(-np.asarray(_energies(ising, space)))
+    symmetric, roots = jax.device_get(discriminant(transitions)), _unit_roots(-np.asarray(ising.energies(space)))
     # A counted matrix misses detailed balance by its noise.
     balanced = np.linalg.norm(symmetric @ roots - roots) < 1e-5
     value = 1 - host_moduli(symmetric, True, roots)[0] if balanced else spectral_gap(transitions)

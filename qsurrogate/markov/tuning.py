@@ -1,5 +1,6 @@
 """Tuning a proposal by the gradient of its gap."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,30 +44,38 @@ def tune(
     if isinstance(models, Ising) or len({model.n for model in models}) != 1:
         raise InputError("`models` must be a list of one or more Ising models of one size.")
     check_arguments(proposal, models[0])
-    leaves, tree = jax.tree.flatten(proposal)
+    leaves = jax.tree.leaves(proposal)
     free = {at: jnp.asarray(leaf, float) for at, leaf in enumerate(leaves) if jnp.result_type(leaf).kind == "f"}
     if not free:
         raise InputError(f"`{type(proposal).__name__}` has no real parameter to tune.")
     check_count("steps", steps)
-    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.03, steps))
-
-    def rebuilt(values: dict[int, jax.Array]) -> Proposal:
-        return jax.tree.unflatten(tree, [values.get(at, leaf) for at, leaf in enumerate(leaves)])
-
-    def loss(values: dict[int, jax.Array], model: Ising) -> jax.Array:
-        return -jnp.log(objective(rebuilt(values), model) + 1e-12)
-
-    @jax.jit
-    def improve(values: Any, state: Any, batch: Ising) -> tuple[Any, Any, jax.Array]:
-        each = jax.lax.map(lambda model: jax.value_and_grad(loss)(values, model), batch)
-        value, slope = jax.tree.map(lambda leaf: leaf.mean(0), each)
-        updates, state = optimizer.update(slope, state, values)
-        return optax.apply_updates(values, updates), state, jnp.exp(-value)
-
+    optimizer = optimizer or _adam(steps)
     batch, state, visited, scores = jax.tree.map(lambda *parts: jnp.stack(parts), *models), optimizer.init(free), [], []
     for _ in range(steps):
         visited.append(free)
-        free, state, score = improve(free, state, batch)
+        free, state, score = _improve(proposal, free, state, batch, optimizer, objective)
         scores.append(float(score))
     check_finite("objective", scores[0])
-    return rebuilt(visited[np.nanargmax(scores)]), np.array(scores)
+    return _with(proposal, visited[np.nanargmax(scores)]), np.array(scores)
+
+
+@functools.cache
+def _adam(steps: int) -> optax.GradientTransformation:
+    """The same object each time, so that a second tuning does not compile."""
+    return optax.adam(optax.cosine_decay_schedule(0.03, steps))
+
+
+def _with(proposal: Proposal, values: dict[int, jax.Array]) -> Proposal:
+    leaves, tree = jax.tree.flatten(proposal)
+    return jax.tree.unflatten(tree, [values.get(at, leaf) for at, leaf in enumerate(leaves)])
+
+
+@jax.jit(static_argnums=(4, 5))
+def _improve(proposal: Proposal, values: Any, state: Any, batch: Ising, optimizer: Any, objective: Any) -> Any:
+    def loss(values: dict[int, jax.Array], model: Ising) -> jax.Array:
+        return -jnp.log(objective(_with(proposal, values), model) + 1e-12)
+
+    each = jax.lax.map(lambda model: jax.value_and_grad(loss)(values, model), batch)
+    value, slope = jax.tree.map(lambda leaf: leaf.mean(0), each)
+    updates, state = optimizer.update(slope, state, values)
+    return optax.apply_updates(values, updates), state, jnp.exp(-value)

@@ -1,11 +1,14 @@
 """Lemmas 4 and 5 of the paper, written from their formulas. Autodiff is tested against them."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from qsurrogate.models.rbm import Params, hidden_angles, log_psi, visible_units
 
 
+@jax.jit
 def log_density_derivatives(params: Params, x: jax.Array, other: jax.Array, beta: float = 1.0) -> tuple[Params, Params]:
     """Lemma 4's table: D(v, v') = ∂ log ρ(v, v') for the real and the imaginary part of each parameter.
 
@@ -37,6 +40,7 @@ def log_density_derivatives(params: Params, x: jax.Array, other: jax.Array, beta
     )
 
 
+@jax.jit
 def expectation_gradient(
     params: Params,
     x: jax.Array,
@@ -65,12 +69,16 @@ def expectation_gradient(
     ratios = jnp.exp(log_psi(params, connected, beta) - log_psi(params, x, beta)[:, None])
     summands = weights[:, None] * elements * ratios
 
-    def column(between: jax.Array, diagonal: jax.Array) -> jax.Array:
-        return (jnp.tensordot(summands, between, 2) - jnp.tensordot(weights, diagonal, 1) * summands.sum()).real
+    def add(total: Any, sample: tuple[jax.Array, ...]) -> tuple[Any, None]:
+        v, partners, weight, terms = sample
 
-    real, imag = jax.tree.map(
-        column,
-        log_density_derivatives(params, connected, x[:, None], beta),
-        log_density_derivatives(params, x, x, beta),
-    )
+        def column(total: jax.Array, between: jax.Array, diagonal: jax.Array) -> jax.Array:
+            return total + (jnp.tensordot(terms, between, 1) - weight * diagonal * mean).real
+
+        tables = (log_density_derivatives(params, other, v, beta) for other in (partners, v))
+        return jax.tree.map(column, total, *tables), None
+
+    mean = summands.sum()
+    zeros = {name: jnp.zeros(leaf.shape, mean.real.dtype) for name, leaf in params.items()}
+    real, imag = jax.lax.scan(add, (zeros, zeros), (x, connected, weights, summands))[0]
     return {name: real[name] + 1j * imag[name] if jnp.iscomplexobj(params[name]) else real[name] for name in real}

@@ -44,6 +44,7 @@ def hidden_angles(params: Params, v: jax.Array, beta: float) -> jax.Array:
     return beta * (params["b"] + affine(v, params["W"]))
 
 
+@jax.jit
 def log_psi(params: Params, x: jax.Array, beta: float) -> jax.Array:
     v = visible_units(x)
     return log_cosh(hidden_angles(params, v, beta)).sum(-1) - beta * affine(v, params["a"])

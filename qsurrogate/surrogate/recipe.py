@@ -18,6 +18,7 @@ from qsurrogate.surrogate.fitting import fit
 LogDensity = Callable[[jax.Array], jax.Array]
 
 
+@jax.jit(static_argnames="sector")
 def rbm_seeds(params: Params, *, sector: Sector | None = None) -> jax.Array:
     """The 2m + 1 configurations that each maximise one factor of an RBM, within `sector` if given."""
     scores = jnp.concatenate([-params["a"][None], params["W"].T, -params["W"].T]).real
@@ -60,11 +61,15 @@ def top_configurations(
         repeated = _same(new, jnp.concatenate([found, pool])).any(1)
         return found, found_values, *merge(pool.at[0].set(0), values.at[0].set(jnp.nan), new, repeated)
 
-    empty, unset = jnp.zeros((q, n), jnp.int8), jnp.full(q, jnp.nan, jax.eval_shape(log_density, seeds).dtype)
-    pool, values = merge(empty, unset, seeds, jnp.tril(_same(seeds, seeds), -1).any(1))
-    found, values = jax.lax.fori_loop(0, q, expand, (empty, unset, pool, values))[:2]
-    order = jnp.argsort(-values)
-    return found[order], values[order]
+    @jax.jit
+    def search(seeds: jax.Array) -> tuple[jax.Array, jax.Array]:
+        empty, unset = jnp.zeros((q, n), jnp.int8), jnp.full(q, jnp.nan, jax.eval_shape(log_density, seeds).dtype)
+        pool, values = merge(empty, unset, seeds, jnp.tril(_same(seeds, seeds), -1).any(1))
+        found, values = jax.lax.fori_loop(0, q, expand, (empty, unset, pool, values))[:2]
+        order = jnp.argsort(-values)
+        return found[order], values[order]
+
+    return search(seeds)
 
 
 def _same(left: jax.Array, right: jax.Array) -> jax.Array:

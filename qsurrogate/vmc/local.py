@@ -33,7 +33,7 @@ class Table(Pytree):
         used = np.arange(max(1, lengths.max())) < lengths[:, None]
         columns, elements = np.zeros(used.shape, np.int32), np.zeros(used.shape, matrix.dtype)
         columns[used], elements[used] = matrix.indices, matrix.data
-        return cls(jax.jit(operator.space.states)(), jnp.asarray(columns), jnp.asarray(elements))
+        return cls(operator.space.states(), jnp.asarray(columns), jnp.asarray(elements))
 
 
 class Tabulated(Pytree):

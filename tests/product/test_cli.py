@@ -112,6 +112,7 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
         ("run xxz --backend nothing", "fake_fez"),
         ("run xxz --budget 3", "only with --backend"),
         ("run h2o --angle 0", "above 0"),
+        ("scan lih --samples 100000000", "at most"),
         ("scan lih --start -1", "above 0"),
         ("gaps --sizes 30", "at most 12"),
         ("gaps --proposals xyz", "letters"),
