@@ -1,6 +1,6 @@
 """Exact gaps of the proposals.
 
-python benchmarks/proposals.py [exponents[:largest n] | estimates | default | tuned | surrogates ...]
+python benchmarks/proposals.py [exponents[:largest n] | estimates | convergence | profiles | default | tuned | surrogates ...]
 """
 
 import sys
@@ -14,7 +14,7 @@ from timing import print_header, print_machine, print_row
 import qsurrogate as qs
 from qsurrogate.proposals import HMC, MALA, RandomQuench, RandomWalk, Schedule, Sweep, Trotter
 from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
-from qsurrogate.studies import PAPER_H, PROPOSALS, gap_study
+from qsurrogate.studies import PAPER_H, PROPOSALS, gap_study, paper
 
 KEY = jax.random.key(0)
 
@@ -43,11 +43,30 @@ def estimates():
         print_row(name, quick.gaps[name].mean(), fine.gaps[name].mean())
 
 
+def convergence():
+    """Figure S8: the median over 50 instances of the ℓ₂ distance to φ."""
+    sizes, counts = paper.FULL.sampled_sizes, np.array([4000, 10_000])
+    print_header("proposal", "samples", *(f"n = {n}" for n in sizes))
+    for name, build in chosen("BH").items():
+        medians = np.median(paper.distance_curves(KEY, build(KEY, 0), sizes, 50, counts), axis=1)
+        for count, row in zip(counts, medians.T, strict=True):
+            print_row(name, count, *row)
+
+
+def profiles():
+    """Figures S9 to S12: medians over 20 instances of 8 spins."""
+    print_header("proposal", "largest T between two states", "largest T with all 8 flipped", "median T there")
+    for name, build in chosen("ABCH").items():
+        models = [qs.Ising.random(key, 8) for key in jax.random.split(KEY, 20)]
+        found = np.array([qs.markov.profile(build(KEY, 8), model).hamming for model in models])
+        print_row(name, *np.median([found[:, 1:, 4].max(1), found[:, 8, 4], found[:, 8, 2]], axis=1))
+
+
 def default():
     print_header("β", "proposal", "mean gap", "median gap", "mean over H's")
     for beta in (1, 3):
         gaps = gap_study(
-            jax.random.key(2027), [10], 50, chosen("HQS") | {"its circuit alone": lambda key, n: Trotter()}, beta=beta
+            jax.random.key(2027), [10], 100, chosen("HQS") | {"its circuit alone": lambda key, n: Trotter()}, beta=beta
         ).gaps
         for name, values in gaps.items():
             print_row(beta, name, values.mean(), float(np.median(values)), values.mean() / gaps["H Trotter"].mean())
@@ -91,7 +110,7 @@ def surrogates():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine()
-    for part in sys.argv[1:] or ["exponents", "estimates", "default", "tuned", "surrogates"]:
+    for part in sys.argv[1:] or ["exponents", "estimates", "convergence", "profiles", "default", "tuned", "surrogates"]:
         name, *numbers = part.split(":")
         globals()[name](*map(int, numbers))
         print()

@@ -22,17 +22,17 @@ def main(options: argparse.Namespace) -> bool:
         integrals(end)
     setup = functools.partial(systems.setup, options, molecular=True, proposal=systems.simulated(options))
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
-    header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}\n"
+    header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}"
     with output.bar(options, total=len(values), unit="geometry") as shown:
         for point in chemistry.scan(key, integrals, values, setup, max_steps=options.max_steps):
             points.append(point)
             shown.update()
             if not options.json:
                 energy, steps = point.result.energy, len(point.result.history["energy"])
+                if len(points) == 1:
+                    shown.write(header)
                 shown.write(
-                    header
-                    * (len(points) == 1)
-                    + f"{point.value:8.3f}{energy.mean:17.8f}{energy.error:9.1e}{point.exact:15.8f}"
+                    f"{point.value:8.3f}{energy.mean:17.8f}{energy.error:9.1e}{point.exact:15.8f}"
                     f"{point.hartree_fock:15.8f}{steps:7}"
                 )
     if options.json:

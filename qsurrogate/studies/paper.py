@@ -87,19 +87,24 @@ def runtimes(key: jax.Array, sizes: range) -> Figure:
     return figure
 
 
-def distances(key: jax.Array, sizes: range, instances: int, samples: int) -> Figure:
-    """Figure S8: the distance from one chain's histogram to φ, as medians and quartiles over instances."""
-    figure, counts = plots.blank("S8: distance to φ", columns=3), np.geomspace(10, samples, 25).astype(int)
+def distance_curves(
+    key: jax.Array, proposal: proposals.Proposal, sizes: range, instances: int, counts: np.ndarray
+) -> np.ndarray:
+    """The distance from one chain's histogram to φ, of shape (sizes, instances, counts)."""
 
-    def curve(proposal: proposals.Proposal, n: int, key: jax.Array) -> np.ndarray:
+    def curve(n: int, key: jax.Array) -> np.ndarray:
         ising = Ising.random(key, n)
-        chains = markov.sample(jax.random.fold_in(key, 1), proposal, ising, n_chains=1, n_steps=samples)
+        chains = markov.sample(jax.random.fold_in(key, 1), proposal, ising, n_chains=1, n_steps=int(counts.max()))
         return markov.distance_to_target(chains.spins, ising, counts)[0]
 
-    for axes, (name, proposal) in zip(
-        figure.axes, {"B uniform": proposals.Uniform(), "H Trotter": PAPER_H}.items(), strict=False
-    ):
-        curves = np.array([[curve(proposal, n, part) for part in jax.random.split(key, instances)] for n in sizes])
+    return np.array([[curve(n, part) for part in jax.random.split(key, instances)] for n in sizes])
+
+
+def distances(key: jax.Array, sizes: range, instances: int, samples: int) -> Figure:
+    """Figure S8: the medians and quartiles of `distance_curves`."""
+    figure, counts = plots.blank("S8: distance to φ", columns=3), np.geomspace(10, samples, 25).round().astype(int)
+    for axes, name in zip(figure.axes, ("B uniform", "H Trotter"), strict=False):
+        curves = distance_curves(key, PROPOSALS[name](key, 0), sizes, instances, counts)
         low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=1)
         for n, row in zip(sizes, middle, strict=True):
             axes.loglog(counts, row, label=f"n = {n}")
