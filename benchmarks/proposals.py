@@ -1,6 +1,8 @@
 """Exact gaps of the proposals.
 
-python benchmarks/proposals.py [exponents[:largest n] | estimates | convergence | profiles | default | tuned | surrogates ...]
+python benchmarks/proposals.py [part ...]
+
+The parts are exponents[:largest n], estimates, convergence, profiles, default, tuned and surrogates.
 """
 
 import sys
@@ -73,15 +75,13 @@ def default():
 
 
 def tuned():
-    start, models = (
-        Schedule.like(Trotter(time=6.5, gamma=0.42, dt=0.5, normalize=False)),
-        [qs.Ising.random(key, 6) for key in jax.random.split(KEY, 48)],
-    )
+    start, models = Schedule.ramp(13, normalize=False), [qs.Ising.random(key, 6) for key in jax.random.split(KEY, 48)]
     schedule = qs.markov.tune(start, models, steps=80)[0]
     print("13 angles, tuned at n = 6:", " ".join(f"{angle:.3f}" for angle in schedule.angles), "\n")
-    proposals = {"H": PAPER_H, "start": start, "tuned": schedule}
+    constant = Trotter(time=6.5, gamma=0.42, dt=0.5, normalize=False)
+    proposals = {"H": PAPER_H, "constant": constant, "tuned": schedule}
     study = gap_study(jax.random.key(1), [6, 8, 10], 50, {name: lambda key, n, p=p: p for name, p in proposals.items()})
-    print_header("n", "H, 55 layers", "untuned, 13 layers", "tuned, 13 layers", "ratio of means", "of geometric means")
+    print_header("n", "H, 55 layers", "constant, 13 layers", "tuned, 13 layers", "ratio of means", "of geometric means")
     for row, n in enumerate(study.sizes):
         h, before, after = (study.gaps[name][row] for name in proposals)
         print_row(n, h.mean(), before.mean(), after.mean(), after.mean() / h.mean(), stats.gmean(after / h))

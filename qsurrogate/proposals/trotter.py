@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qsurrogate._checks import check_finite, check_shape, concrete, real_array
+from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
 from qsurrogate._pytree import static
 from qsurrogate.circuits import Circuit, Simulator
 from qsurrogate.circuits.rows import RowTable
@@ -14,6 +14,7 @@ from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
+from qsurrogate.spins import Sector
 
 MAX_LAYERS = 10**6
 
@@ -120,6 +121,13 @@ class Schedule(Layered):
         odd = jnp.arange(round(trotter.time / trotter.dt)) % 2
         angles = trotter.dt * jnp.where(odd, trotter.gamma, 1 - trotter.gamma)
         return cls(angles, trotter.normalize, sector=trotter.sector)
+
+    @classmethod
+    def ramp(cls, layers: int, normalize: bool = True, *, sector: Sector | None = None) -> "Schedule":
+        """The mixer grows toward the middle, as in reverse annealing. The angles round off those tuned at n = 6."""
+        places = jnp.arange(check_count("layers", layers))
+        angles = jnp.where(places % 2, 0.45 if normalize else 0.19, 0.08 + 0.42 * (places + 1) / (layers + 1))
+        return cls(angles, normalize, sector=sector)
 
     def circuit(self, ising: Ising) -> Circuit:
         whole = jnp.concatenate([self.angles, self.angles[-2::-1]])[: 2 * len(self.angles) - 1]

@@ -56,7 +56,7 @@ SYMMETRIC = {
     "quench": Quench(3.0, 0.5),
     "random quench": RandomQuench(n_gammas=3),
     "random quench in a sector": RandomQuench(n_gammas=3, sector=SECTOR),
-    "schedule": Schedule(ANGLES),
+    "schedule": Schedule.ramp(4),
     "schedule in a sector": Schedule(ANGLES[:3], sector=SECTOR),
     "local": Local(),
     "uniform": Uniform(),

@@ -111,10 +111,10 @@ def test_the_report_matches_full_summation():
     rho, phi = np.asarray(jax.nn.softmax(values)), np.asarray(ising.probabilities())
     kappa = rho / phi
     report = qs.surrogate.report(ising, STATES, values, weights=rho)
-    assert report.spread**2 == pytest.approx(np.cov(np.log(kappa), aweights=rho, ddof=0))
-    assert report.explained == pytest.approx(1 - report.spread**2 / np.cov(values, aweights=rho, ddof=0))
-    assert report.efficiency == pytest.approx(1 / np.sum(phi * kappa**2))
-    assert report.acceptance == pytest.approx(rho @ np.minimum(1, kappa / kappa[:, None]) @ phi)
+    close(report.spread**2, np.cov(np.log(kappa), aweights=rho, ddof=0))
+    close(report.explained, 1 - report.spread**2 / np.cov(values, aweights=rho, ddof=0))
+    close(report.efficiency, 1 / np.sum(phi * kappa**2))
+    close(report.acceptance, rho @ np.minimum(1, kappa / kappa[:, None]) @ phi)
 
 
 @pytest.mark.parametrize(
