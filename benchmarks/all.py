@@ -3,6 +3,7 @@
 python benchmarks/all.py > results.md
 """
 
+import os
 import pathlib
 import subprocess
 import sys
@@ -11,6 +12,7 @@ NAMES = "circuit sampler netket_runs ground_states training proposals hardware w
 
 if __name__ == "__main__":
     failures = 0
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Scripts share a GPU with their own children.
     for name in NAMES.split():
         print(f"\n## {name}\n", flush=True)
         failures += subprocess.run([sys.executable, pathlib.Path(__file__).with_name(f"{name}.py")]).returncode != 0

@@ -76,6 +76,7 @@ def refusal(job, folder):
 
 
 if __name__ == "__main__":
+    os.environ["JAX_PLATFORMS"] = "cpu"  # A GPU's driver alone would pass the cap.
     print_machine()
     print_header("job", "seconds", "peak, GiB")
     with tempfile.TemporaryDirectory() as folder:

@@ -74,7 +74,7 @@ def gaps(study: "GapStudy", title: str = "", panels: Sequence[Sequence[str]] | N
     for axes, names in zip(figure.axes, panels, strict=True):
         for name in names:
             values, fit, number = study.gaps[name], study.scaling(name), list(study.gaps).index(name)
-            style: dict[str, Any] = {"color": f"C{number}", "marker": "os"[number // 10 % 2], "markersize": 4}
+            style: dict[str, Any] = {"color": f"C{number}", "fmt": ("o-", "s--")[number // 10 % 2], "markersize": 4}
             if not values.any():
                 axes.plot([], [], " ", label=f"{name}: no gap")
                 continue

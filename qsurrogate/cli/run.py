@@ -14,7 +14,7 @@ from qsurrogate.errors import DeviceError
 
 
 def main(options: argparse.Namespace) -> bool:
-    output.check_plot(options)
+    systems.check_training(options)
     system = systems.system(options)
     with backends.proposal(options) as proposal:
         setup = systems.setup(options, system.hamiltonian, system.molecular, proposal)

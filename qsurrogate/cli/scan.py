@@ -14,7 +14,7 @@ _RANGES = {"lih": ("bond", "Å", 1.0, 3.2), "h2o": ("angle", "degrees", 80.0, 18
 
 
 def main(options: argparse.Namespace) -> bool:
-    output.check_plot(options)
+    systems.check_training(options)
     name, unit, start, stop = _RANGES[options.system]
     ends = start if options.start is None else options.start, stop if options.stop is None else options.stop
     integrals = getattr(chemistry, options.system)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from qsurrogate import chemistry, vmc
+from qsurrogate.cli import output
 from qsurrogate.errors import InputError
 from qsurrogate.models import RBM
 from qsurrogate.proposals import Proposal, Trotter
+from qsurrogate.vmc.setup import check_samples
 
 
 class System(NamedTuple):
@@ -29,6 +31,13 @@ _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "an XYZ file": (_from_xyz, {"basis": "sto-3g", "charge": 0, "spin": None, "frozen": 0, "active": None}),
     "an FCIDUMP file": (chemistry.read_fcidump, {"spin": None}),
 }
+
+
+def check_training(options: argparse.Namespace) -> None:
+    """Refuses what it can before any Hamiltonian is built."""
+    output.check_plot(options)
+    if options.samples:
+        check_samples(options.samples)
 
 
 def system(options: argparse.Namespace) -> System:

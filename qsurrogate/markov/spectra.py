@@ -137,9 +137,10 @@ def explained_gap(
     # A counted matrix misses detailed balance by its noise.
     balanced = np.linalg.norm(symmetric @ roots - roots) < 1e-5
     value = 1 - host_moduli(symmetric, True, roots)[0] if balanced else spectral_gap(transitions)
-    doubtful = value < max(_TOLERANCE, 1e3 * np.finfo(transitions.dtype).eps)
-    reason = recurrence(checked_chain(transitions))[2] if doubtful else None
-    return 0.0 if reason else max(float(value), 0.0), reason
+    rounding = 16 * np.finfo(transitions.dtype).eps
+    if value < max(_TOLERANCE, 64 * rounding) and (reason := recurrence(checked_chain(transitions))[2]):
+        return 0.0, reason
+    return (float(value), None) if value > rounding else (0.0, "too small to tell from rounding")
 
 
 def gap(proposal: Proposal, ising: Ising) -> jax.Array:

@@ -40,7 +40,7 @@ class Wolff(Unconstrained):
         """Exact: a set is the cluster if it is connected and no bond leaves it. The work grows like 6ⁿ."""
         space = self.space(ising.n)
         space.check_size(2**12, "sum over all clusters", "Estimate the matrix with `counted_matrix`.")
-        everything = np.arange(space.size)
+        everything, ising = np.arange(space.size), ising.astype(float)  # At low temperature, large terms cancel.
         members = (space.states() < 0).astype(ising.dtype)
         v = space.states()[: space.size // 2].astype(ising.dtype)
         pairs = (members[:, :, None] * members[:, None] * ising.couplings).reshape(space.size, -1)

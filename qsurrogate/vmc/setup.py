@@ -24,6 +24,11 @@ from qsurrogate.vmc.wavefunction import Wavefunction, functional
 MAX_SAMPLES = 2**22
 
 
+def check_samples(n_samples: int) -> None:
+    if check_count("n_samples", n_samples, minimum=8) > MAX_SAMPLES:
+        raise TooLargeError(f"`n_samples` may be {MAX_SAMPLES} at most, but is {n_samples}.")
+
+
 class Setup(Pytree):
     """A Hamiltonian, a model and a way to train it. Build it with `Setup.of`."""
 
@@ -73,8 +78,7 @@ class Setup(Pytree):
                 f"`hamiltonian` must be a `qs.vmc.Operator`, not a {type(hamiltonian).__name__}. Convert it with "
                 "`qs.netket.operator`, `qs.qiskit.operator` or `qs.chemistry.operator`."
             )
-        if check_count("n_samples", n_samples, minimum=8) > MAX_SAMPLES:
-            raise TooLargeError(f"`n_samples` may be {MAX_SAMPLES} at most, but is {n_samples}.")
+        check_samples(n_samples)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")

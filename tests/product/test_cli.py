@@ -62,6 +62,12 @@ def test_gaps(capsys):
     assert "closed classes" in rows["I pair flip"]["reason"]
 
 
+def test_gaps_far_below_unit_temperature(capsys):
+    rows = result(capsys, "gaps", "--sizes", "6", "--instances", "4", "--proposals", "bk", "--beta", "100")["proposals"]
+    assert rows["B uniform"]["gap"] == pytest.approx([1 / 64], rel=0.01)
+    assert rows["K Wolff"]["gap"][0] < 1 / 64
+
+
 def test_a_backend_is_estimated_and_budgeted(capsys):
     words = [*SMALL[:6], "--backend", "fake_manila"]
     assert result(capsys, *words, "--estimate")["two_qubit_gates"] == 13 * 15
