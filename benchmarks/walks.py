@@ -9,7 +9,7 @@ import sys
 import jax
 import numpy as np
 from scipy import linalg
-from timing import peak_gib, print_header, print_machine, print_row, race, seconds
+from timing import peak_gib, print_header, print_machine, print_row, race
 
 import qsurrogate as qs
 
@@ -71,20 +71,17 @@ def speedup(n=6, distance=0.002):
     )
 
 
-def thermal(samples=40_000):
+def thermal(chains=8, samples=20_000):
     hamiltonian = qs.vmc.sparse_matrix(qs.vmc.transverse_ising(3, 1.0)).toarray()
     rho = linalg.expm(-hamiltonian)
-    print_header("bits", "energy − exact", "failed to undo", "µs a step")
-    for bits in (3, 4, 5, 6, 7, None):
-        chains = []
-        taken = seconds(
-            lambda bits=bits, chains=chains: (
-                chains.append(qs.walks.quantum_metropolis(KEY, hamiltonian, 1.0, samples, bits=bits)) or chains
-            )
-        )
-        mean, error = chains[0].average(hamiltonian)
-        bias = mean - (np.trace(rho @ hamiltonian) / np.trace(rho)).real
-        print_row(bits or "ideal", f"{bias:.3f} ± {error:.3f}", chains[0].failures / samples, 1e6 * taken / samples)
+    print_header("bits", "energy − exact", "share of steps not undone")
+    for bits in (3, 4, 5, 6, None):
+        keys = jax.random.split(KEY, chains)
+        runs = [qs.walks.quantum_metropolis(key, hamiltonian, 1.0, samples, bits=bits) for key in keys]
+        means, errors = np.transpose([run.average(hamiltonian) for run in runs])
+        bias = means.mean() - (np.trace(rho @ hamiltonian) / np.trace(rho)).real
+        failed = sum(run.failures for run in runs) / (chains * samples)
+        print_row(bits or "ideal", f"{bias:.3f} ± {errors.mean() / chains**0.5:.3f}", failed)
 
 
 if __name__ == "__main__":
