@@ -92,7 +92,9 @@ def _iterated_moduli(matrix: Any, solver: Callable[..., Any], leading: np.ndarra
     restarts = int(np.clip(size**3 / (96 * (matrix.size + 100 * size)), 4, 500))
 
     def largest(operator: Any) -> tuple[Any, np.ndarray]:
-        values, vectors = solver(operator, 1, v0=rng.normal(size=size), ncv=40, tol=_TOLERANCE, maxiter=restarts)
+        if not (operator @ (start := rng.normal(size=size))).any():  # ARPACK refuses an operator that is zero.
+            return 0, start
+        values, vectors = solver(operator, 1, v0=start, ncv=40, tol=_TOLERANCE, maxiter=restarts)
         return values[0], vectors[:, 0]
 
     first, vector = largest(matrix) if leading is None else (1, leading)

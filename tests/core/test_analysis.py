@@ -137,6 +137,10 @@ def test_iteration_agrees_with_diagonalising(proposal):
     close(1 - markov.gap(proposal, ising), np.sort(np.abs(np.linalg.eigvals(transitions)))[-2], atol=1e-10, rtol=0)
 
 
+def test_iteration_accepts_a_discriminant_of_zero():
+    close(qs.walks.Szegedy(np.roll(np.eye(512), 1, 0)).phase_gap(), np.pi)
+
+
 def test_the_gap_of_a_chain_without_detailed_balance():
     class Noisy(qs.proposals.Uniform):
         def matrix(self, ising):
