@@ -79,7 +79,8 @@ def test_a_backend_is_estimated_and_budgeted(capsys):
 def test_a_stopped_run_resumes_to_the_same_result(stop, capsys, tmp_path):
     """The child saves at every step, and stops itself during the seventh."""
     script = f"""
-import functools, os, sys, jax
+import os, signal, sys, jax
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 jax.config.update("jax_disable_most_optimizations", True)
 from qsurrogate import vmc
 from qsurrogate.cli.main import main
