@@ -146,7 +146,7 @@ def _entries(transitions: Any) -> tuple[int, np.ndarray, np.ndarray, Any]:
     size = np.shape(transitions)[0]
     if (stored := getattr(transitions, "nnz", getattr(transitions, "nse", size**2))) > MAX_EDGES:
         raise TooLargeError(f"{stored} entries are more than the limit of 2^26. Pass a sparse matrix with fewer.")
-    if traced(transitions) and not isinstance(transitions, BCOO):
+    if isinstance(transitions, jax.core.Tracer):
         return size, *np.divmod(np.arange(size**2), size), transitions.ravel()
     if isinstance(transitions, BCOO):
         if traced(transitions.indices):

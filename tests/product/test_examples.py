@@ -92,6 +92,10 @@ def test_commands(command, drawn, capsys, monkeypatch, tmp_path):
         assert sorted(os.listdir(words[1])) == sorted(paper.NAMES)
 
 
+def test_the_docs_show_every_command():
+    assert {command.split()[0] for command in COMMANDS} == {"run", "scan", "gaps", "figures"}
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
