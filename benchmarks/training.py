@@ -117,7 +117,7 @@ def water(seeds=3):
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=chain, n_chains=64)
         state = nk.vqs.MCState(sampler, model, n_samples=1024, variables=start(seed), sampler_seed=seed)
         # NetKet's own random states miss this constraint, so the chains start from ours, and then settle.
-        state.sampler_state = state.sampler_state.replace(σ=operator.random(jax.random.key(seed), 64))
+        state.sampler_state = state.sampler_state.replace(σ=operator.space.random(jax.random.key(seed), 64))
         state.sample(chain_length=50)
         return netket_driver(hamiltonian, state, *setting, longest=0.1)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         plots,
         proposals,
         qiskit,
+        sampling,
         spins,
         studies,
         surrogate,
@@ -26,11 +27,13 @@ if TYPE_CHECKING:
     from qsurrogate.ising import Ising
     from qsurrogate.markov import propose, sample
     from qsurrogate.models import RBM
+    from qsurrogate.sampling import Sampler
     from qsurrogate.spins import Sector
 
 __all__ = [
     "RBM",
     "Ising",
+    "Sampler",
     "Sector",
     "chemistry",
     "circuits",
@@ -43,6 +46,7 @@ __all__ = [
     "propose",
     "qiskit",
     "sample",
+    "sampling",
     "spins",
     "studies",
     "surrogate",
@@ -50,7 +54,7 @@ __all__ = [
     "walks",
 ]
 
-_HOMES = {"RBM": "models", "Ising": "ising", "Sector": "spins", "propose": "markov", "sample": "markov"}
+_HOMES = {"RBM": "models", "Ising": "ising", "Sampler": "sampling", "Sector": "spins", "propose": "markov", "sample": "markov",}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,6 +34,15 @@ def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
         raise InputError(f"`{name}` must have shape {shape}, but has shape {jnp.shape(array)}.")
 
 
+def checked_log_psi(log_psi: Any, spins: jax.Array) -> jax.Array:
+    if jnp.shape(log_psi) != spins.shape[:1]:
+        raise InputError(
+            f"The model must return one log ψ for each configuration, of shape {spins.shape[:1]}, "
+            f"but returned shape {jnp.shape(log_psi)}."
+        )
+    return log_psi
+
+
 def check_finite(name: str, tree: Any) -> None:
     for path, leaf in jax.tree.leaves_with_path(tree):
         values = concrete(leaf) if jnp.issubdtype(getattr(leaf, "dtype", float), jnp.inexact) else None

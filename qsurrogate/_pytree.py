@@ -39,3 +39,10 @@ class Pytree:
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """The leaves by their paths, which is how they are saved."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.random import define_prng_impl
 
 
 def drawn(distribution: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
@@ -26,3 +27,40 @@ def shuffled(key: jax.Array, rows: jax.Array) -> jax.Array:
 def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
     """True with probability min(1, exp(log_ratio)). NaN rejects."""
     return jnp.log1p(-drawn(jax.random.uniform, key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
+
+
+def hashed(words: Any, counter: jax.Array) -> jax.Array:
+    """Random bits from a counter, hashed twice by MurmurHash3's finaliser with one of two random words each time."""
+    for word in words:
+        counter += word
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+            counter = (counter ^ (counter >> shift)) * jnp.uint32(factor)
+    return counter
+
+
+def _bits(words: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    if width < 64:
+        return hashed(words, counter).astype(f"uint{width}").reshape(shape)
+    high, low = (hashed(words, 2 * counter + half).astype(jnp.uint64) for half in (0, 1))
+    return (high << 32 | low).reshape(shape)
+
+
+_HASH = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.bits(jax.random.key(seed), (2,), jnp.uint32),
+    split=lambda words, shape: _bits(words, 32, (*shape, 2)),
+    random_bits=_bits,
+    fold_in=lambda words, data: hashed(words, ~(2 * data + jnp.arange(2, dtype=jnp.uint32))),
+    name="qsurrogate",
+)
+
+
+def quick_key(key: jax.Array) -> jax.Array:
+    """A key whose draws come from `hashed`. On a CPU, each use of JAX's own generator is a loop to compile."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_HASH)
+
+
+def standard_key(key: jax.Array) -> jax.Array:
+    """A key of JAX's own generator, for other people's code."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")

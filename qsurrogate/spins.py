@@ -54,6 +54,11 @@ class Space(abc.ABC):
     def contains(self, spins: jax.Array) -> jax.Array:
         """Whether each configuration belongs to the set."""
 
+    @property
+    def sector(self) -> "Sector | None":
+        """The conserved numbers that all its configurations share, if there are any."""
+        return None
+
     @jax.jit(static_argnums=0)
     def states(self) -> jax.Array:
         """All configurations, of shape (size, n)."""
@@ -126,6 +131,10 @@ class Sector(Space):
         return math.prod(map(math.comb, self.sites, self.down))
 
     @property
+    def sector(self) -> "Sector":
+        return self
+
+    @property
     def labels(self) -> np.ndarray:
         """The group of each site."""
         return np.repeat(np.arange(len(self.sites)), self.sites)
@@ -183,6 +192,41 @@ class Sector(Space):
     def contains(self, spins: jax.Array) -> jax.Array:
         right = [(spins[..., where] < 0).sum(-1) == group.down[0] for where, group in self.groups()]
         return jnp.stack(right).all(0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Constrained(Space):
+    """The configurations of `base` that pass a further test. A subclass defines `contains` and `random`.
+
+    They cannot be counted, so `size`, `index`, `spins` and `states` are those of `base`.
+
+    Attributes:
+        copies: the spins form this many equal runs, whose members share a place, as a fermion's directions do.
+    """
+
+    base: Space
+    copies: int
+
+    def __post_init__(self) -> None:
+        vars(self).update(n=self.base.n)
+
+    @property
+    def sector(self) -> Sector | None:
+        return self.base.sector
+
+    @property
+    def size(self) -> int:
+        return self.base.size
+
+    def index(self, spins: jax.Array) -> jax.Array:
+        return self.base.index(spins)
+
+    def spins(self, index: jax.Array) -> jax.Array:
+        return self.base.spins(index)
+
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        """`contains`. Equal spaces are equal functions to `jit`, which their bound methods are not."""
+        return self.contains(spins)
 
 
 def space_of(sector: Sector | None, n: int) -> Space:

@@ -13,6 +13,11 @@ def device_count() -> int:
     return jax.sharding.get_abstract_mesh().shape.get(_AXIS, 1)
 
 
+def whole_shares(count: int) -> int:
+    """`count`, rounded up so that every device gets as many."""
+    return -(-count // device_count()) * device_count()
+
+
 def shard(array: jax.Array) -> jax.Array:
     """Splits the first axis over the devices."""
     return jax.lax.with_sharding_constraint(array, PartitionSpec(_AXIS)) if device_count() > 1 else array

@@ -9,40 +9,29 @@ import netket as nk
 import numpy as np
 from scipy import sparse
 
-from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
-from qsurrogate.markov import Repeat
-from qsurrogate.netket.encoding import Encoding
-from qsurrogate.netket.moves import Moves
-from qsurrogate.proposals import Proposal
-from qsurrogate.spins import pauli_matrix
+from qsurrogate.netket import spaces
+from qsurrogate.spins import Constrained, pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
+from qsurrogate.vmc.operators import Confined
 
 
-class Wrapped(Operator):
+class Wrapped(Confined):
     """Any operator that NetKet can apply under `jit`, in a space with any constraint."""
 
     source: Any
-    encoding: Encoding = static()
 
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
-        states, elements = self.source.get_conn_padded(self.encoding.to_states(spins, np.int8))
-        return self.kept(spins, self.encoding.to_spins(states), elements)
+        states, elements = self.source.get_conn_padded(spaces.to_states(self.source.hilbert, spins))
+        return self.kept(spins, spaces.to_spins(self.source.hilbert, states), elements)
 
-    def allowed(self, spins: jax.Array) -> jax.Array:
-        return super().allowed(spins) if self.encoding.exact else self.encoding(spins)
 
-    def random(self, key: jax.Array, count: int) -> jax.Array:
-        return self.encoding.random(key, count)
-
-    def inside(self, proposal: Proposal) -> Proposal:
-        return Moves.of(self.encoding, None).inside(proposal)
-
-    def probe(self) -> Proposal:
-        return Moves.of(self.encoding, None).plain()
-
-    def moves(self, sweeps: int = 1) -> Proposal:
-        return super().moves(sweeps) if self.encoding.exact else Repeat(self.probe(), sweeps * self.n)
+def jax_operator(source: Any) -> Any:
+    if isinstance(source, nk.operator.DiscreteJaxOperator):
+        return source
+    if not hasattr(source, "to_jax_operator"):
+        raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
+    return source.to_jax_operator()
 
 
 def operator(source: Any) -> Operator:
@@ -56,16 +45,12 @@ def operator(source: Any) -> Operator:
     """
     if not hasattr(source, "get_conn_padded"):
         raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
-    encoding, n = Encoding.of(source.hilbert), source.hilbert.size
-    up, down = (int(level) for level in source.hilbert.local_states)
+    space, levels = spaces.space(source.hilbert), spaces.levels(source.hilbert)
     local = source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
-    if encoding.exact and hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on):
-        return PauliSum.of(_pauli_terms(local), n, sector=encoding.sector).replace(levels=(up, down))
-    if not isinstance(source, nk.operator.DiscreteJaxOperator):
-        if not hasattr(source, "to_jax_operator"):
-            raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
-        source = source.to_jax_operator()
-    wrapped = Wrapped(n, source, encoding, sector=encoding.sector, levels=(up, down))
+    few_sites = hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on)
+    if few_sites and not isinstance(space, Constrained):
+        return PauliSum.of(_pauli_terms(local), space.n, sector=space.sector).replace(levels=levels)
+    wrapped = Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels)
     if not _seems_hermitian(wrapped):
         raise InputError("The operator is not Hermitian. Add its conjugate.")
     return wrapped
@@ -92,7 +77,7 @@ def _seems_hermitian(operator: Wrapped) -> jax.Array:
         others, elements = operator.connections(left)
         return (elements * (others == right[:, None]).all(2)).sum(1)
 
-    spins = operator.random(jax.random.key(0), 128)
+    spins = operator.space.random(jax.random.key(0), 128)
     others, elements = operator.connections(spins)
     chosen = jax.random.categorical(jax.random.key(1), -1e3 * (elements == 0))
     partners = others[np.arange(len(spins)), chosen]

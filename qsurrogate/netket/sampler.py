@@ -1,190 +1,179 @@
-"""The drop-in samplers."""
+"""The drop-in samplers: `qs.Sampler` behind the public methods of NetKet's `MetropolisSampler`."""
 
+import dataclasses
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import netket as nk
 
-from qsurrogate import markov
-from qsurrogate._checks import check_count, check_finite, traced
+from qsurrogate._checks import check_count
 from qsurrogate._host import own_errors
-from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
+from qsurrogate.errors import InputError
 from qsurrogate.markov.sharding import shard
-from qsurrogate.netket import scouts
-from qsurrogate.netket.encoding import Encoding
+from qsurrogate.models.wavefunction import Wavefunction
+from qsurrogate.netket import spaces
 from qsurrogate.netket.rule import SurrogateRule
+from qsurrogate.netket.saving import RuleState, SurrogateState
 from qsurrogate.proposals import Proposal, Trotter
-from qsurrogate.proposals.block import sized
+from qsurrogate.sampling import Sampler, State
+from qsurrogate.sampling.sampler import healthy
+
+_USUAL_STEPS = 16  # in a batch, whose length `reset` is not told
+_NETKET_OPTIONS = inspect.signature(nk.sampler.MetropolisSampler.__init__).parameters.keys()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chunked:
+    machine: Any  # a module or a function
+    size: int | None
+
+    def apply(self, variables: Any, states: jax.Array) -> jax.Array:
+        function = getattr(self.machine, "apply", self.machine)
+        return nk.jax.apply_chunked(function, in_axes=(None, 0), chunk_size=self.size)(variables, states)
 
 
 class SurrogateSampler(nk.sampler.MetropolisSampler):
-    """NetKet's Metropolis sampler, with what a `SurrogateRule` cannot do by itself.
+    """A NetKet sampler that draws from `qs.Sampler`. Its `acceptance` counts only moves to a different state.
 
-    It chooses the number of network passes in a sample, keeps simulated rows between steps, moves chains off
-    zero amplitudes, and raises an error on NaN. `acceptance` counts only moves to a different state.
-    `sweep_size` multiplies the work for each sample, and defaults to 1. There are 128 chains on each device
-    unless `n_chains` or `n_chains_per_rank` is given.
+    Args:
+        hilbert: the rule's Hilbert space.
+        rule: a `SurrogateRule`, which has an example.
+        sweep_size: each n, the default, buys one sample's worth of moves. It is rounded up to a multiple of n.
+        options: those of `MetropolisSampler`. There are 128 chains on each device unless they say otherwise.
     """
 
     def __init__(self, hilbert: Any, rule: SurrogateRule, *, sweep_size: int | None = None, **options: Any) -> None:
-        if not isinstance(rule, SurrogateRule):
-            raise InputError(f"`rule` must be a `qs.netket.SurrogateRule`, but is {rule!r}.")
+        if not isinstance(rule, SurrogateRule) or rule.hilbert != hilbert:
+            raise InputError(f"`rule` must be a `qs.netket.SurrogateRule` for {hilbert}, but is {rule!r}.")
         options = {name: value for name, value in options.items() if value is not None}
         for name in options.keys() & {"n_chains", "n_chains_per_rank", "chunk_size"}:
             check_count(name, options[name])
         if "n_chains" not in options:
             options.setdefault("n_chains_per_rank", 128)
-        sweep_size = check_count("sweep_size", 1 if sweep_size is None else sweep_size)
-        super().__init__(hilbert, rule, sweep_size=sweep_size, **options)
+        sweeps = -(-check_count("sweep_size", 1 if sweep_size is None else sweep_size) // hilbert.size)
+        super().__init__(hilbert, rule, sweep_size=sweeps * hilbert.size, **options)
         self.chunk_size = options.get("chunk_size")  # NetKet's constructor checks it, and then drops it.
 
-    def reset(self, machine: Any, parameters: Any, state: Any = None) -> Any:
-        return _healthy(super().reset(machine, parameters, state), parameters)
+    @property
+    def core(self) -> Sampler:
+        options = {"power": self.machine_pow, "effort": self.sweep_size / self.hilbert.size}
+        return self.rule.core.replace(n_chains=self.n_batches, reset_chains=self.reset_chains, **options)
+
+    def _psi(self, machine: Any, parameters: Any) -> Wavefunction:
+        return Wavefunction(parameters, _Chunked(machine, self.chunk_size), spaces.levels(self.hilbert), self.dtype)
+
+    def init_state(self, machine: Any, parameters: Any, seed: Any = None) -> SurrogateState:
+        return _init(self, self._psi(machine, parameters), nk.jax.PRNGKey(seed))
+
+    def reset(self, machine: Any, parameters: Any, state: Any = None) -> SurrogateState:
+        state = _reset(self, self._psi(machine, parameters), state or self.init_state(machine, parameters))
+        healthy(state.rule_state.core, parameters)
+        return state
 
     @own_errors()
-    def sample(self, machine: Any, parameters: Any, **options: Any) -> tuple[Any, Any]:
-        samples, state = super().sample(machine, parameters, **options)
-        return samples, _healthy(state, parameters)
-
-    @jax.jit(static_argnums=1)
-    def _init_state(self, machine: Any, parameters: Any, key: jax.Array) -> Any:
-        # Even chains that every reset replaces must start inside the space: the model is evaluated on them.
-        state = nk.sampler.MetropolisSampler._init_state(self.replace(reset_chains=False), machine, parameters, key)
-        return state.replace(log_prob=state.log_prob.astype(state.rule_state.scout_log_density.dtype))
-
-    @jax.jit(static_argnums=1)
-    def _reset(self, machine: Any, parameters: Any, state: Any) -> Any:
-        rule_state = self.rule.reset(self, machine, parameters, state)
-        rng, key = jax.random.split(state.rng)
-        spins = self.rule.moves.encoding.to_spins(shard(state.σ))
-        values = self.rule.log_density(self, machine, parameters)(spins)
-        # After an abrupt change of the model, a chain less probable than every scout is far from equilibrium.
-        # There κ is unreliable, and the second test could hold it in place for good.
-        stranded = rule_state.abrupt & (values < rule_state.scout_log_density.min())
-        lost = jnp.isneginf(values) | stranded | self.reset_chains
-        pool = (rule_state.scouts, rule_state.scout_log_density)
-        spins, new_values = scouts.replace_by_living(key, lost, (spins, values), pool)
-        return state.replace(
-            σ=self.rule.moves.encoding.to_states(spins, self.dtype),
-            log_prob=new_values,
-            rng=rng,
-            rule_state=rule_state.replace(broken=rule_state.broken | scouts.is_broken(values)),
-            n_steps_proc=jnp.zeros_like(state.n_steps_proc),
-            n_accepted_proc=shard(jnp.zeros_like(state.n_accepted_proc)),
-        )
-
-    def _sample_chain(
+    def sample(
         self,
         machine: Any,
         parameters: Any,
-        state: Any,
-        chain_length: int,
+        *,
+        state: Any = None,
+        chain_length: int = 1,
         return_log_probabilities: bool = False,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Any, SurrogateState]:
+        state = state or self.reset(machine, parameters)
         # The discarded and the kept part of a batch differ in length. With room for either, they compile once.
         room = max(chain_length, min(256, 2**23 // state.σ.size))
-        record, state = self._record(machine, parameters, state, chain_length, room)
-        samples, log_probabilities = _first(record, chain_length)
+        record, state = _advance(self, self._psi(machine, parameters), state, chain_length, room)
+        samples, log_probabilities = _first(self, record, chain_length)
+        healthy(state.rule_state.core, parameters)
         return (samples, log_probabilities) if return_log_probabilities else samples, state
 
-    @jax.jit(static_argnums=(1, 5))
-    def _record(self, machine: Any, parameters: Any, state: Any, length: int, room: int) -> tuple[Any, Any]:
-        def advance(number: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            state, latest = self._sample_next(machine, parameters, carry[1])
-            return jax.tree.map(lambda rows, row: rows.at[:, number].set(row), carry[0], latest), state
-
-        blank = [shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in (state.σ, state.log_prob)]
-        return jax.lax.fori_loop(0, length, advance, (tuple(blank), state))
-
-    def _sample_next(self, machine: Any, parameters: Any, state: Any) -> tuple[Any, tuple[jax.Array, jax.Array]]:
-        encoding, log_density = self.rule.moves.encoding, self.rule.log_density(self, machine, parameters)
-
-        runs, plain = self.rule.passes(state.rule_state)
-
-        def one_pass(number: jax.Array, state: Any) -> Any:
-            rng, offer_key, test_key = jax.random.split(state.rng, 3)
-            spins, rule_state = encoding.to_spins(state.σ), state.rule_state
-            proposed, correction, memory = self.rule.offer(
-                offer_key, rule_state, spins, number * runs % (runs + plain) >= runs
-            )
-            values = log_density(proposed)
-            offered = (proposed != spins).any(1)
-            moved = offered & markov.accept(test_key, values - state.log_prob + correction)
-            return state.replace(
-                σ=jnp.where(moved[:, None], encoding.to_states(proposed, self.dtype), state.σ),
-                log_prob=jnp.where(moved, values, state.log_prob),
-                rng=rng,
-                rule_state=rule_state.replace(
-                    memory=memory,
-                    broken=rule_state.broken | scouts.is_broken(values),
-                    offered=rule_state.offered + offered,
-                ),
-                n_accepted_proc=state.n_accepted_proc + moved,
-                n_steps_proc=state.n_steps_proc + self.n_batches,
-            )
-
-        state = jax.lax.fori_loop(0, self.sweep_size * (runs + plain), one_pass, state)
+    def sample_next(self, machine: Any, parameters: Any, state: Any = None) -> tuple[SurrogateState, tuple[Any, Any]]:
+        state = self.sample(machine, parameters, state=state)[1]
         return state, (state.σ, state.log_prob)
 
+    def samples(self, machine: Any, parameters: Any, *, state: Any = None, chain_length: int = 1) -> Iterator[Any]:
+        for _ in range(chain_length):
+            state = self.sample(machine, parameters, state=state)[1]
+            yield state.σ
 
-@jax.jit(static_argnums=1)
-def _first(record: Any, length: int) -> Any:
-    return jax.tree.map(lambda rows: rows[:, :length], record)
+
+def _held(sampler: SurrogateSampler, key: jax.Array, core: State, memory: Any) -> SurrogateState:
+    states = shard(spaces.to_states(sampler.hilbert, core.chains.spins, sampler.dtype))
+    state = SurrogateState(states, key, RuleState(core, memory), core.chains.log_density)
+    return state.replace(n_steps_proc=core.tally.passes.sum(), n_accepted_proc=core.tally.moved.astype(int))
+
+
+def _core(sampler: SurrogateSampler, state: SurrogateState) -> State:
+    core = state.rule_state.core
+    return core._replace(chains=core.chains._replace(spins=spaces.to_spins(sampler.hilbert, state.σ)))
 
 
 @jax.jit
-def _faults(broken: jax.Array, log_prob: jax.Array) -> jax.Array:
-    return jnp.stack([broken, jnp.isneginf(log_prob).any()])
+def _init(sampler: SurrogateSampler, psi: Wavefunction, key: jax.Array) -> SurrogateState:
+    core = sampler.core.init(key, psi)
+    # Only the shapes of the memory matter until the first reset.
+    shapes = jax.eval_shape(lambda: sampler.core.memory(core, _USUAL_STEPS))
+    memory = jax.tree.map(lambda leaf: shard(jax.numpy.zeros_like(leaf)), shapes)
+    return _held(sampler, jax.random.fold_in(key, 1), core, memory)
 
 
-def _healthy(state: Any, parameters: Any) -> Any:
-    """Raises if the state records a fault. Under `jit` nothing can be raised, and the record stays."""
-    faults = _faults(state.rule_state.broken, state.log_prob)
-    broken, unsupported = (False, False) if traced(faults) else faults.tolist()
-    if broken or unsupported:
-        check_finite("parameters", parameters)
-    if broken:
-        raise NonFiniteError(
-            "The model returned NaN or +inf for a configuration of the Hilbert space, although its parameters "
-            "are finite. Look for an overflow, or the logarithm of a negative real number."
-        )
-    if unsupported:
-        raise NoSupportError(
-            "The model's amplitude was zero at every configuration tried. Constrain the Hilbert space to its "
-            "support, or start the chains there with `sampler_state.replace(σ=...)` and reset."
-        )
-    return state
+@jax.jit
+def _reset(sampler: SurrogateSampler, psi: Wavefunction, state: SurrogateState) -> SurrogateState:
+    rng, key = jax.random.split(state.rng)
+    return _held(sampler, rng, *sampler.core.begin(key, _core(sampler, state), psi, _USUAL_STEPS))
 
 
-def _build(hilbert: Any, proposal: Proposal | None, options: dict[str, Any]) -> SurrogateSampler:
-    names = options.keys() & inspect.signature(SurrogateRule.__init__).parameters.keys()
-    rule = SurrogateRule(hilbert, proposal, **{name: options.pop(name) for name in names})
-    return SurrogateSampler(hilbert, rule, **options)
+@jax.jit(static_argnums=4)
+def _advance(sampler: SurrogateSampler, psi: Wavefunction, state: SurrogateState, steps: int, room: int) -> Any:
+    rng, key = jax.random.split(state.rng)
+    record, *after = sampler.core.advance(key, _core(sampler, state), state.rule_state.memory, psi, steps, room)
+    return record, _held(sampler, rng, *after)
 
 
-def MetropolisSurrogate(hilbert: Any, **options: Any) -> SurrogateSampler:
+@jax.jit(static_argnums=2)
+def _first(sampler: SurrogateSampler, record: Any, steps: int) -> tuple[jax.Array, jax.Array]:
+    return spaces.to_states(sampler.hilbert, record.spins[:, :steps], sampler.dtype), record.log_density[:, :steps]
+
+
+def MetropolisQuantum(hilbert: Any, proposal: Proposal | None = None, **options: Any) -> SurrogateSampler:
+    """`MetropolisSurrogate` with a step of a quantum circuit in each run on the fitted Ising model.
+
+    Args:
+        hilbert, options: as for `MetropolisSurrogate`.
+        proposal: by default `qs.proposals.Trotter()`. A circuit is given the sector of the Hilbert space.
+
+    Returns:
+        A sampler for `nk.vqs.MCState`.
+
+    Example:
+        >>> MetropolisQuantum(nk.hilbert.Spin(0.5, 40), block_size=6).n_chains
+        128
+    """
+    return MetropolisSurrogate(hilbert, proposal=proposal or Trotter(), **options)
+
+
+def MetropolisSurrogate(
+    hilbert: Any, hamiltonian: Any = None, *, n_replicas: int | None = None, betas: Any = None, **options: Any
+) -> SurrogateSampler:
     """A sampler that makes many classical moves on a fitted Ising model for each pass of the network.
 
     Args:
         hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
-        options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
+        hamiltonian: plain moves follow its connections.
+        n_replicas, betas: either turns on `tempering`, which chooses its own temperatures.
+        options: those of `SurrogateRule` and of `SurrogateSampler`.
+
+    Returns:
+        A sampler for `nk.vqs.MCState`.
+
+    Example:
+        >>> hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
+        >>> MetropolisSurrogate(hilbert, graph=nk.graph.Chain(8), d_max=2, n_chains=64).n_chains
+        64
     """
-    return _build(hilbert, None, options)
-
-
-def MetropolisQuantum(
-    hilbert: Any, proposal: Proposal | None = None, *, block_size: int | None = None, **options: Any
-) -> SurrogateSampler:
-    """A sampler whose moves on the fitted Ising model include a simulated quantum circuit.
-
-    Args:
-        hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
-        proposal: by default `qs.proposals.Trotter()`. A `Trotter` is given the sector of the Hilbert space.
-        block_size: how many spins the circuit acts on. By default all of them if the space has at most 512
-            states, and else 8.
-        options: those of `SurrogateRule` and of NetKet's `MetropolisSampler`.
-    """
-    proposal = sized(proposal or Trotter(), hilbert.size, Encoding.of(hilbert).sector, block_size)
-    return _build(hilbert, proposal, options)
+    theirs = {name: options.pop(name) for name in options.keys() & _NETKET_OPTIONS}
+    options.setdefault("tempering", n_replicas is not None or betas is not None)
+    return SurrogateSampler(hilbert, SurrogateRule(hilbert, hamiltonian=hamiltonian, **options), **theirs)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
+from qsurrogate._random import hashed
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
@@ -113,15 +114,8 @@ class Sweep(Proposal):
 
 
 def _logistic(seeds: list[jax.Array], step: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Logistic noise from a counter, hashed twice by MurmurHash3's finaliser with a random word each time.
-
-    On a CPU, JAX's own generator is a loop that XLA cannot fuse, and would take a third of a sweep's time.
-    """
-    bits = jnp.arange(size := math.prod(shape), dtype=jnp.uint32) + step.astype(jnp.uint32) * size
-    for seed in seeds:
-        bits += seed
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    """Logistic noise. JAX's own generator would take a third of a sweep's time on a CPU."""
+    bits = hashed(seeds, jnp.arange(size := math.prod(shape), dtype=jnp.uint32) + step.astype(jnp.uint32) * size)
     odds = (bits.astype(jnp.float32) + 0.5) / ((~bits).astype(jnp.float32) + 0.5)
     return jnp.log(odds).reshape(shape)
 

@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._pytree import named_leaves
 from qsurrogate.errors import InputError
+from qsurrogate.spins import space_of
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import unsettled
 
-FORMAT = 1
+FORMAT = 2
 
 
 def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None) -> dict[str, Any]:
@@ -25,20 +27,20 @@ def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float |
         leaves = [np.asarray(leaf, complex).ravel() for leaf in jax.tree.leaves(tree)]
         return [float(np.cos(np.arange(len(leaf))) @ (leaf.real + 0.7 * leaf.imag)) for leaf in leaves]
 
-    hamiltonian, start = setup.hamiltonian, unsettled(key, setup, variables)
+    hamiltonian, sampler, start = setup.hamiltonian, setup.sampler, unsettled(key, setup, variables)
     output = jax.jit(lambda psi, spins: psi(spins).real.mean())(
-        setup.wavefunction(start.variables), start.sampler.spins
+        setup.wavefunction(start.variables), start.sampler.chains.spins
     )
     return {
         "seed": str(np.asarray(jax.random.key_data(key)).tolist()),
-        "space": str(hamiltonian.space),
+        "space": str(space_of(hamiltonian.sector, hamiltonian.n)),
         "Hamiltonian": summary(hamiltonian.signature()),
         "start": summary((variables, setup.variables)),
         "model": summary(output),
         "samples": f"{setup.n_chains} × {setup.chain_length}",
-        "proposal": summary(setup.proposal),
+        "proposal": summary((sampler.surveyor.moves.proposal, sampler.sweeps, sampler.second_test)),
         "optimiser": summary(setup.optimizer),
-        "target": summary((setup.target, setup.structure)),
+        "target": summary((setup.target.power, setup.target.alpha, sampler.surveyor.structure)),
         "tolerance": str(tolerance),
     }
 
@@ -54,10 +56,11 @@ def _same(ours: Any, theirs: Any) -> bool:
     return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
 
 
-def _named(tree: Any) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+def _from_format_1(arrays: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    """Everything is kept but the sampler's working state, which the next step learns again."""
+    sampler = ("sampler-", "fallback-2-")
+    kept = {name: array for name, array in arrays.items() if not name.startswith(sampler)}
+    return kept | {name: fresh[name] for name in fresh if name.startswith(sampler)} | {"power": arrays["sampler-power"]}
 
 
 class Checkpoints:
@@ -84,33 +87,34 @@ class Checkpoints:
     def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
         if step != self.manager.latest_step():
             record = {"format": FORMAT, "run": self.run(), "progress": progress}
-            items = {"state": _orbax().args.PyTreeSave(_named(state)), "record": _orbax().args.JsonSave(record)}
+            items = {"state": _orbax().args.PyTreeSave(named_leaves(state)), "record": _orbax().args.JsonSave(record)}
             self.manager.save(step, args=_orbax().args.Composite(**items), force=True)
 
-    def load(self, template: Callable[[], Any]) -> tuple[Any, dict[str, Any]] | None:
-        """The latest state, in the structure of `template()`, and its progress. None if there is no checkpoint."""
+    def load(self, fresh: Callable[[], Any]) -> tuple[Any, dict[str, Any]] | None:
+        """The latest state, in the structure of `fresh()`, and its progress. None if there is no checkpoint."""
         if not self.folder.exists() or (step := self.manager.latest_step()) is None:
             return None
         record = self._read(step, record=_orbax().args.JsonRestore())
-        if record.get("format") != FORMAT:
-            raise InputError(f"{self.folder} has format {record.get('format')}, which needs a newer qsurrogate.")
-        like = template()
-        wanted = _named(like)
-        plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in wanted}
-        differing = [name for name, ours in self.run().items() if not _same(ours, record["run"].get(name))]
-        if not differing:
-            saved = self._guarded(step, lambda: self.manager.item_metadata(step)["state"].tree)
-            shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, saved)]
-            differing = [] if shapes[0] == shapes[1] else ["model, optimiser or precision"]
+        if (version := record.get("format")) not in range(1, FORMAT + 1):
+            raise InputError(f"{self.folder} has format {version}, which needs a newer qsurrogate.")
+        # Format 1 summed up the proposal together with classical moves that no longer exist.
+        checked = {name: ours for name, ours in self.run().items() if (version, name) != (1, "proposal")}
+        self._refuse([name for name, ours in checked.items() if not _same(ours, record["run"].get(name))])
+        names = self._guarded(step, lambda: self.manager.item_metadata(step)["state"].tree)
+        plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in names}
+        arrays, wanted = self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain)), named_leaves(like := fresh())
+        arrays = _from_format_1(arrays, wanted) if version == 1 else arrays
+        shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, arrays)]
+        self._refuse([] if shapes[0] == shapes[1] else ["model, optimiser or precision"])
+        state = jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted])
+        return state, record["progress"]
+
+    def _refuse(self, differing: list[str]) -> None:
         if differing:
             raise InputError(
                 f"{self.folder} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
                 "to resume it, or choose a new folder."
             )
-        arrays = self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain))
-        return jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted]), record[
-            "progress"
-        ]
 
     def _read(self, step: int, **item: Any) -> Any:
         return self._guarded(

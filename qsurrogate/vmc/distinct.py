@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qsurrogate.markov.sharding import device_count, shard
+from qsurrogate.markov.sharding import device_count, shard, whole_shares
 from qsurrogate.spins import packed
 
 
@@ -24,10 +24,15 @@ class Distinct(NamedTuple):
         )
         changes = jnp.stack([word[1:] != word[:-1] for word in words]).any(0)
         ranks = jnp.cumsum(jnp.pad(changes, (1, 0)), dtype=jnp.int32)
-        room = -(-min(most, len(rows)) // device_count()) * device_count()
+        room = whole_shares(min(most, len(rows)))
         chosen = jnp.zeros(room, jnp.int32).at[ranks].max(order)
         places = jnp.zeros_like(order).at[order].set(ranks)
         return cls(shard(rows[chosen]), ranks[-1] + 1, places.reshape(samples.shape[:-1]))
+
+    @classmethod
+    def all(cls, spins: jax.Array) -> "Distinct":
+        """Every row of `spins`, whether or not they differ."""
+        return cls(spins, jnp.int32(len(spins)), jnp.arange(len(spins)))
 
     def total(self, values: jax.Array) -> jax.Array:
         """The sum of the samples' `values` for each row."""

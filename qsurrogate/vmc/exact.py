@@ -15,7 +15,7 @@ MAX_ELEMENTS = 2**25
 def _rows(operator: Operator, index: jax.Array) -> tuple[jax.Array, jax.Array]:
     spins = operator.space.spins(index)
     others, elements = operator.connections(spins)
-    return operator.space.index(others), jnp.where(operator.allowed(spins)[:, None], elements, 0)
+    return operator.space.index(others), jnp.where(operator.space.contains(spins)[:, None], elements, 0)
 
 
 def sparse_matrix(operator: Operator) -> sparse.csr_array:
@@ -39,7 +39,7 @@ def exact_energy(operator: Operator) -> float:
         -8.0
     """
     matrix = sparse_matrix(operator)
-    inside = np.flatnonzero(jax.jit(lambda: operator.allowed(operator.space.states()))())
+    inside = np.flatnonzero(jax.jit(lambda: operator.space.contains(operator.space.states()))())
     matrix = matrix[inside][:, inside].astype(np.result_type(matrix.dtype, np.float64))
     if len(inside) <= 512 or not matrix.nnz:
         return float(np.linalg.eigvalsh(matrix.toarray())[0]) if matrix.nnz else 0.0

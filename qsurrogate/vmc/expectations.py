@@ -17,7 +17,7 @@ from qsurrogate.vmc.local import local_values
 from qsurrogate.vmc.operators import Operator, Projected
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State
-from qsurrogate.vmc.wavefunction import Wavefunction
+from qsurrogate.models.wavefunction import Wavefunction
 
 _estimate = jax.jit(lambda parts: estimate(*map(jnp.hstack, zip(*parts, strict=True))))
 
@@ -30,7 +30,7 @@ def _checked(setup: Setup, observable: Operator | None) -> Operator:
         raise InputError(f"`observable` must be a `qs.vmc.Operator` on {hamiltonian.n} spins.")
     if observable.sector not in (None, hamiltonian.sector):
         raise InputError(f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}.")
-    return Projected(hamiltonian.n, observable, hamiltonian, sector=hamiltonian.sector)
+    return Projected(hamiltonian.n, hamiltonian.space, observable, sector=hamiltonian.sector)
 
 
 @jax.jit
@@ -46,18 +46,17 @@ def expect(
     """⟨observable⟩, by default the energy, from `batches` times the samples of a training step."""
     operator = None if observable is None else _checked(setup, observable)
     sampler, psi, parts = state.sampler, setup.wavefunction(state.variables), []
-    # φ adapts in the first two batches, and the chains settle in the next two. None of those counts.
-    for number in range(-4, check_count("batches", batches)):
-        batch, sampler = draw(jax.random.fold_in(key, number + 4), setup, state.variables, sampler, number < -2)
-        parts += [_per_sample(batch, operator, psi)] if number >= 0 else []
+    # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
+    for number in range(check_count("batches", batches) + 1):
+        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
+        parts += [_per_sample(batch, operator, psi)] if number else []
     return _estimate(parts)
 
 
 @jax.jit
 def _logs(psi: Wavefunction, operator: Operator) -> jax.Array:
     states = operator.space.states()
-    everything = Distinct(states, jnp.int32(len(states)), jnp.arange(len(states)))
-    return jnp.where(operator.allowed(states), everything.map(psi, 2**14), -jnp.inf)
+    return jnp.where(operator.space.contains(states), Distinct.all(states).map(psi, 2**14), -jnp.inf)
 
 
 def full_sum(setup: Setup, variables: Any, observable: Operator | None = None) -> float:

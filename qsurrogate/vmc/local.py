@@ -11,7 +11,7 @@ from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.exact import sparse_matrix
 from qsurrogate.vmc.operators import Operator, PauliSum
-from qsurrogate.vmc.wavefunction import Wavefunction
+from qsurrogate.models.wavefunction import Wavefunction
 
 _CHUNK = 2**14  # configurations in one call of the model
 
@@ -61,7 +61,7 @@ class Tabulated(Pytree):
 def tabulated(psi: Wavefunction, operator: Operator, table: Table | None) -> Wavefunction | Tabulated:
     if table is None:
         return psi
-    return Tabulated(jnp.where(operator.allowed(table.states), psi(table.states), -jnp.inf), table, operator.space)
+    return Tabulated(jnp.where(operator.space.contains(table.states), psi(table.states), -jnp.inf), table, operator.space)
 
 
 def local_values(operator: Operator, psi: Wavefunction | Tabulated, distinct: Distinct) -> tuple[jax.Array, jax.Array]:

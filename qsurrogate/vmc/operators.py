@@ -13,8 +13,8 @@ import numpy as np
 from qsurrogate._checks import check_count, check_finite, check_shape
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.ising import matmul
-from qsurrogate.proposals import Jump, Proposal, Sweep
+from qsurrogate.ising import Ising, matmul
+from qsurrogate.proposals import Jump
 from qsurrogate.spins import Sector, Space, packed, space_of
 
 Word = tuple[tuple[int, str], ...]
@@ -48,43 +48,34 @@ class Operator(Pytree):
         """Each v's partners v' and ⟨v|H|v'⟩: (batch, n) -> (batch, width, n) and (batch, width)."""
         raise NotImplementedError
 
-    def allowed(self, spins: jax.Array) -> jax.Array:
-        """Whether each configuration of `space` meets any further constraint."""
-        return jnp.ones(len(spins), bool)
-
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The connections of `spins`, without those that leave the allowed configurations."""
-        inside = self.allowed(others.reshape(-1, self.n)).reshape(elements.shape) & self.space.contains(others)
+        """The connections of `spins`, without those that leave the space."""
+        inside = self.space.contains(others)
         return jnp.where(inside[..., None], others, spins[:, None]), elements * inside
 
     def signature(self) -> jax.Array:
         """A few matrix elements, by which a checkpoint recognises the operator."""
-        return jax.jit(lambda self: self.connections(self.random(jax.random.key(0), 4))[1])(self)
+        return jax.jit(lambda self: self.connections(self.space.random(jax.random.key(0), 4))[1])(self)
 
-    def random(self, key: jax.Array, count: int) -> jax.Array:
-        return self.space.random(key, count)
-
-    def inside(self, proposal: Proposal) -> Proposal:
-        """`proposal`, kept to the allowed configurations."""
-        return proposal
-
-    def probe(self) -> Proposal:
-        """A symmetric move, with no memory, toward the configurations that the operator connects."""
-        raise NotImplementedError
-
-    def moves(self, sweeps: int = 1) -> Proposal:
-        """Classical moves that reach every allowed configuration and no other."""
-        return Sweep.over(self.n, sweeps, sector=self.sector)
+    def moves(self) -> Any:
+        """Plain moves for `qs.Sampler` toward the configurations that the operator connects, or None."""
+        return None
 
 
-class Projected(Operator):
-    """`operator` without the connections that leave the configurations of `home`."""
+class Confined(Operator):
+    """An operator whose space may have a constraint beyond its sector."""
+
+    home: Space = static()
+
+    @property
+    def space(self) -> Space:
+        return self.home
+
+
+class Projected(Confined):
+    """`operator` without the connections that leave `home`."""
 
     operator: Operator
-    home: Operator
-
-    def allowed(self, spins: jax.Array) -> jax.Array:
-        return self.home.allowed(spins)
 
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         return self.kept(spins, *self.operator.connections(spins))
@@ -153,8 +144,8 @@ class PauliSum(Operator):
     def signature(self) -> jax.Array:
         return self.coefficients
 
-    def probe(self) -> Proposal:
-        return Jump(jnp.where(self._masks(), -1, 1), sector=self.sector)
+    def moves(self) -> Any:
+        return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
 
     def _unprojected(self, spins: jax.Array) -> jax.Array:
         counts = jax.lax.population_count(self.signs[:, :, None] & packed(spins).T)
@@ -175,6 +166,10 @@ class PauliSum(Operator):
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         flipped = self._masks() & self._inside(spins).T[:, :, None]
         return jnp.where(flipped, -spins[:, None], spins[:, None]), self.elements(spins).T
+
+
+def _jump(jump: Jump, key: jax.Array, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jump.move(key, Ising.zeros(spins.shape[1]), spins, None)[0], jnp.zeros(len(spins))
 
 
 @jax.jit

@@ -10,7 +10,7 @@ from qsurrogate._checks import check_range
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.vmc.batches import Batch
 from qsurrogate.vmc.tangents import tangent_type
-from qsurrogate.vmc.wavefunction import Wavefunction
+from qsurrogate.models.wavefunction import Wavefunction
 
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
 

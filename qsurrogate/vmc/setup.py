@@ -1,25 +1,24 @@
 """Everything about a training run that does not change during it."""
 
+import operator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import optax
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.ising import Ising
-from qsurrogate.markov import Palindrome
-from qsurrogate.markov.metropolis import check_arguments
-from qsurrogate.markov.sharding import device_count
+from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.block import sized
-from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
+from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc.local import Table
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
 from qsurrogate.vmc.targets import Target
-from qsurrogate.vmc.wavefunction import Wavefunction, functional
+from qsurrogate.models.wavefunction import Wavefunction, functional
 
 MAX_SAMPLES = 2**22
 
@@ -33,14 +32,12 @@ class Setup(Pytree):
     """A Hamiltonian, a model and a way to train it. Build it with `Setup.of`."""
 
     hamiltonian: Operator
-    proposal: Proposal
+    sampler: Sampler
     optimizer: NaturalGradient | FromOptax
     target: Target
-    structure: Structure | None
     table: Table | None
     variables: Any
     model: Any = static()
-    n_chains: int = static()
     chain_length: int = static()
 
     @classmethod
@@ -57,6 +54,7 @@ class Setup(Pytree):
         optimizer: Any = None,
         target: Target | None = None,
         structure: Structure | None = None,
+        second_test: bool = True,
     ) -> "Setup":
         """Checks and prepares a run.
 
@@ -64,14 +62,23 @@ class Setup(Pytree):
             hamiltonian: a `PauliSum`, a preset, or what an adapter's `operator` returns.
             model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
             proposal: a step of it, such as a circuit, goes into each sample.
-            sweeps: classical sweeps on φ on either side of that step: by default 3, or 1 if there is no proposal.
+            sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
                 With 0 the proposal works alone.
             block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
             n_samples: for each step of training, rounded up to a multiple of `n_chains`.
             n_chains: by default one for every four samples.
             optimizer: a `NaturalGradient`, which is the default, or any Optax optimiser.
-            target: what φ is fitted to.
+            target: the distribution that is sampled.
             structure: sparse, tied or higher-order coefficients for φ.
+            second_test: if false, φ itself is sampled and the weights are κ, as in the paper.
+
+        Returns:
+            The first argument, after the key, of `train`, `init`, `step` and `expect`.
+
+        Example:
+            >>> import qsurrogate as qs
+            >>> Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM(), qs.proposals.Trotter(), n_samples=100).n_chains
+            25
         """
         if not isinstance(hamiltonian, Operator):
             raise InputError(
@@ -82,25 +89,29 @@ class Setup(Pytree):
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")
-        n_chains = -(-n_chains // device_count()) * device_count()
         optimizer = NaturalGradient() if optimizer is None else optimizer
         if isinstance(optimizer, optax.GradientTransformation):
             optimizer = FromOptax(optimizer)
         if not isinstance(optimizer, NaturalGradient | FromOptax):
             raise InputError(f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}.")
         model, variables = functional(model)
-        return cls(
-            hamiltonian,
-            _kernel(hamiltonian, proposal, sweeps, block_size),
-            optimizer,
-            target or Target(),
-            structure,
-            Table.of(hamiltonian, n_samples),
-            variables,
-            model,
-            n_chains,
-            -(-n_samples // n_chains),
+        sampler = Sampler.of(
+            operator.call,
+            hamiltonian.space,
+            proposal,
+            n_chains=n_chains,
+            moves=hamiltonian.moves(),
+            structure=structure,
+            sweeps=None if sweeps is None else 2 * check_count("sweeps", sweeps, minimum=0 if proposal else 1),
+            block_size=block_size,
+            second_test=second_test,
         )
+        table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
+        return cls(hamiltonian, sampler, optimizer, target or Target(), table, variables, model, length)
+
+    @property
+    def n_chains(self) -> int:
+        return self.sampler.n_chains
 
     @property
     def n_samples(self) -> int:
@@ -109,14 +120,15 @@ class Setup(Pytree):
     def wavefunction(self, variables: Any) -> Wavefunction:
         return Wavefunction(variables, self.model, self.hamiltonian.levels)
 
-
-def _kernel(hamiltonian: Operator, proposal: Proposal | None, sweeps: int | None, block_size: int | None) -> Proposal:
-    if proposal is None:
-        return hamiltonian.moves(2 * (1 if sweeps is None else check_count("sweeps", sweeps)))
-    sweeps = CIRCUIT_SWEEPS if sweeps is None else check_count("sweeps", sweeps, minimum=0)
-    proposal = sized(proposal, hamiltonian.n, hamiltonian.sector, block_size)
-    check_arguments(proposal, Ising.zeros(hamiltonian.n))
-    if proposal.sector != hamiltonian.sector:
-        raise InputError(f"For this Hamiltonian the proposal needs `sector={hamiltonian.sector}`.")
-    proposal = hamiltonian.inside(proposal)
-    return Palindrome([hamiltonian.moves(sweeps), proposal]) if sweeps else proposal
+    def initial_variables(self, key: jax.Array) -> Any:
+        """Those that came with the model, or else random ones. An RBM's visible biases take the Hamiltonian's guess."""
+        if self.variables:
+            return self.variables
+        hamiltonian, model = self.hamiltonian, self.model
+        up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], jnp.float32)
+        variables = model.init(key, up)
+        if type(model) is RBM and hamiltonian.guess is not None:
+            a = variables["params"]["a"]
+            change = hamiltonian.guess * visible_units(up[0]) / model.beta
+            variables["params"]["a"] = a - (change if jnp.iscomplexobj(a) else change.real).astype(a.dtype)
+        return variables

@@ -6,18 +6,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from qsurrogate import sampling
 from qsurrogate._checks import check_finite
 from qsurrogate.errors import TooLargeError
-from qsurrogate.ising import Ising
-from qsurrogate.markov.sharding import shard
-from qsurrogate.vmc.batches import Batch, Sampler, draw
+from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.estimates import estimate
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
-from qsurrogate.vmc.wavefunction import initial_variables
 
 MAX_PARAMETERS = 2**24
-_SETTLING_BATCHES = 20
 
 
 class State(NamedTuple):
@@ -25,10 +22,11 @@ class State(NamedTuple):
 
     variables: Any
     optimizer: Any
-    sampler: Sampler
-    fallback: tuple[Any, Any, Sampler]  # the three above, where the energy was last found to be sound
+    sampler: sampling.State
+    fallback: tuple[Any, Any, sampling.State]  # the three above, where the energy was last found to be sound
     ceiling: jax.Array  # an energy above this means that the last step went wrong
     caution: jax.Array  # scales the step: halved by an undo, and then regained
+    power: jax.Array  # of |ψ|, that is sampled
 
 
 class Info(NamedTuple):
@@ -39,7 +37,7 @@ class Info(NamedTuple):
     variance: jax.Array
     effective_samples: jax.Array
     distinct: jax.Array  # configurations in the batch
-    power: jax.Array  # of |ψ|, that φ was fitted to
+    power: jax.Array  # of |ψ|, that was sampled
     undone: jax.Array  # whether the batch was not finite or showed a collapse, so that the run went back a step
 
 
@@ -52,30 +50,19 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
         raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
     jax.eval_shape(step, key, setup, shapes)
     state = unsettled(key, setup, variables)
-    sampler = state.sampler
-    for number in range(_SETTLING_BATCHES):
-        sampler = draw(jax.random.fold_in(key, number + 2), setup, state.variables, sampler, True)[1]
+    sampler = draw(jax.random.fold_in(key, 2), setup, state.variables, state.sampler, state.power, True)[1]
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
 
 
 @jax.jit
 def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
     """A state whose φ is still uniform."""
-    hamiltonian = setup.hamiltonian
     model_key, chain_key = jax.random.split(key)
-    if variables is None:
-        variables = setup.variables or initial_variables(model_key, setup.model, hamiltonian)
-    ising = Ising.zeros(hamiltonian.n, setup.structure.terms if setup.structure else (), jnp.float32)
-    crowded = hamiltonian.space.size <= 16 * setup.n_samples
+    variables = setup.initial_variables(model_key) if variables is None else variables
+    psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
-    sampler = Sampler(
-        ising,
-        shard(hamiltonian.random(chain_key, setup.n_chains)),
-        jnp.asarray(power, jnp.float32),
-        jnp.float32(0),
-    )
-    start = (variables, setup.optimizer.init(setup.wavefunction(variables)), sampler)
-    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1))
+    start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
+    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32))
 
 
 def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[State, Info]:
@@ -90,19 +77,19 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[
         >>> round(float(info.energy), 2)
         -8.0
     """
-    return _update(setup, state, *draw(key, setup, state.variables, state.sampler, True), scale)
+    return _update(setup, state, *draw(key, setup, state.variables, state.sampler, state.power, True), scale)
 
 
 @jax.jit
-def _update(setup: Setup, state: State, batch: Batch, sampler: Sampler, scale: Any) -> tuple[State, Info]:
+def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any) -> tuple[State, Info]:
     places, psi = batch.distinct.places, setup.wavefunction(state.variables)
     energy = estimate(batch.local_energies[places], batch.log_kappa[places])
     params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, scale * state.caution)
 
     here = (state.variables, state.optimizer, state.sampler)
     ahead = (psi.with_params(params).variables, optimizer, sampler)
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((ahead, energy))]).all()
-    # One sample with most of the weight means that ψ has grown where φ does not go.
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((ahead[:2], energy))]).all()
+    # One sample with most of the weight means that ψ has grown where the chains had not been.
     heaviest = jax.nn.softmax(batch.log_kappa[places], axis=None).max()
     collapsed = (energy.mean > state.ceiling) | ((heaviest > 0.5) & jnp.isfinite(state.ceiling))
     sound = finite & ~collapsed
@@ -116,5 +103,6 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: Sampler, scale: A
         optax.tree.where(sound, here, state.fallback),
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
+        jnp.where(sound, setup.target.next_power(state.power, batch.distinct.used / setup.n_samples), state.power),
     )
-    return new, Info(*energy, batch.distinct.used, state.sampler.power, ~sound)
+    return new, Info(*energy, batch.distinct.used, state.power, ~sound)

@@ -11,7 +11,7 @@ from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.wavefunction import Wavefunction
+from qsurrogate.models.wavefunction import Wavefunction
 
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29

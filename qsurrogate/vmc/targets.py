@@ -1,4 +1,4 @@
-"""What the surrogate is fitted to, and how it follows that during training."""
+"""Which distribution training samples."""
 
 from typing import Any
 
@@ -6,63 +6,41 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_range
-from qsurrogate._pytree import Pytree
-from qsurrogate.ising import Ising
-from qsurrogate.surrogate import Structure, fit
+from qsurrogate._pytree import Pytree, static
 
-LOWEST_POWER = 0.6
+LOWEST_POWER = 0.6  # flat enough that a molecule's rare configurations are seen
+_DISTINCT_SHARE = 0.6  # of the samples; with fewer, a flatter target costs less than it gains
+_POWER_RATE = 0.3  # below 1, so that the power settles without swinging
 
 
 class Target(Pytree):
-    """φ ≈ |ψ|^power · |E_loc|^alpha. Whatever φ is, the weights κ = |ψ|²/φ correct for it.
+    """Samples follow |ψ|^power · |E_loc|^alpha, and weights carry them to |ψ|².
 
     Args:
         power: 2 is ρ itself. By default it moves between 0.6 and 2, and is as high as it can be while most
-            samples still differ: a peaked state needs a flatter φ, or its rare configurations go unseen.
-        alpha: the exponent of Theorem S2.1. Its effect depends on the zero of energy.
+            samples still differ: a peaked state needs a flatter target, or its rare configurations go unseen.
+        alpha: the exponent of Theorem S2.1. Its effect depends on the zero of energy, and unless it is 0 every
+            move evaluates a local energy.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), target=Target(power=2, alpha=1))
     """
 
     power: Any = None
-    alpha: Any = 0.0
+    alpha: float = static(default=0.0)
 
     def __post_init__(self) -> None:
         check_range("power", self.power, above=0)
         check_range("alpha", self.alpha)
+        self._set(alpha=float(self.alpha))
 
     def next_power(self, power: jax.Array, distinct_share: jax.Array) -> jax.Array:
-        wanted = jnp.clip(power + 0.3 * (distinct_share - 0.6), LOWEST_POWER, 2)
+        wanted = jnp.clip(power + _POWER_RATE * (distinct_share - _DISTINCT_SHARE), LOWEST_POWER, 2)
         return jnp.asarray(wanted if self.power is None else self.power, power.dtype)
 
-    def log_density(self, power: jax.Array, log_psi: jax.Array, local_energies: jax.Array) -> jax.Array:
-        tiny = jnp.finfo(jnp.float32).tiny
-        logs = power * log_psi.real + self.alpha * jnp.log(jnp.abs(local_energies) + tiny)
+    def log_density(self, power: jax.Array, log_psi: jax.Array, local_energies: Any) -> jax.Array:
+        logs = power * log_psi.real
+        if self.alpha:
+            logs += self.alpha * jnp.log(jnp.abs(local_energies) + jnp.finfo(jnp.float32).tiny)
         return jnp.where(jnp.isneginf(log_psi.real), -jnp.inf, logs)
-
-
-def follow(
-    ising: Ising,
-    spins: jax.Array,
-    counts: jax.Array,
-    to_target: jax.Array,
-    to_phi: jax.Array,
-    structure: Structure | None,
-    power: jax.Array,
-) -> Ising:
-    """A damped Newton step that brings the moments of φ toward the target's.
-
-    The step is a least-squares fit to the difference of the two sets of weights. A fit to the logarithm of the
-    target would be ruled by the configurations where ψ is nearly zero, of which a molecule has many.
-
-    Args:
-        counts: how often each of `spins` was sampled.
-        to_target, to_phi: log weights that turn the samples into those of the target and of φ.
-    """
-
-    def normalised(logs: jax.Array) -> jax.Array:
-        logs = jnp.where(counts > 0, logs, -jnp.inf)
-        return jnp.nan_to_num(jnp.exp(logs - jax.nn.logsumexp(logs, b=shares))).astype(ising.dtype)
-
-    # Couplings that no sample tests would drift. For a peaked state they decay instead, which widens φ.
-    shares, kept = counts / counts.sum(), 1 - 0.02 * (2 - power).clip(0)
-    response = 0.3 * (normalised(to_target) - normalised(to_phi)) - kept * ising.energy(spins)
-    return fit(spins, response, weights=shares, start=ising, structure=structure, ridge=0.03, steps=6)

@@ -86,7 +86,7 @@ def train(
         if checkpoint is None
         else Checkpoints(checkpoint, lambda: fingerprint(init_key, setup, variables, tolerance))
     )
-    saved = store.load(lambda: jax.eval_shape(unsettled, init_key, setup, variables)) if store else None
+    saved = store.load(lambda: unsettled(init_key, setup, variables)) if store else None
     state, progress = (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
     # One assignment advances both, so an interrupt cannot fall between them.
     latest, last_save = (state, len(progress.infos)), time.monotonic()

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
+from qsurrogate._checks import checked_log_psi
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.models.rbm import RBM, visible_units
-from qsurrogate.vmc.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,36 +32,20 @@ def functional(model: Any) -> tuple[Any, Any]:
     return _Functional(graph), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others[0])}
 
 
-def initial_variables(key: jax.Array, model: Any, hamiltonian: Operator) -> Any:
-    """Random variables. An RBM's visible biases also take the Hamiltonian's guess."""
-    up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], jnp.float32)
-    variables = model.init(key, up)
-    if type(model) is RBM and hamiltonian.guess is not None:
-        a = variables["params"]["a"]
-        change = hamiltonian.guess * visible_units(up[0]) / model.beta
-        variables["params"]["a"] = a - (change if jnp.iscomplexobj(a) else change.real).astype(a.dtype)
-    return variables
-
-
 class Wavefunction(Pytree):
     """log ψ of spins, of shape (..., n), for a model that takes the two `levels` in their place."""
 
     variables: Any
     model: Any = static()
     levels: tuple[int, int] = static()
+    dtype: Any = static(default=jnp.float32)
 
     def inputs(self, spins: jax.Array) -> jax.Array:
-        return jnp.where(spins > 0, *self.levels).astype(jnp.float32)
+        return jnp.where(spins > 0, *self.levels).astype(jax.dtypes.canonicalize_dtype(self.dtype))
 
     def __call__(self, spins: jax.Array) -> jax.Array:
         rows = spins.reshape(-1, spins.shape[-1])
-        log_psi = self.model.apply(self.variables, self.inputs(rows))
-        if log_psi.shape != rows.shape[:1]:
-            raise InputError(
-                f"The model must return one log ψ for each configuration, of shape {rows.shape[:1]}, "
-                f"but returned shape {log_psi.shape}."
-            )
-        return log_psi.reshape(spins.shape[:-1])
+        return checked_log_psi(self.model.apply(self.variables, self.inputs(rows)), rows).reshape(spins.shape[:-1])
 
     @property
     def params(self) -> Any:

@@ -1,0 +1,82 @@
+"""Noticing that the parameters were replaced, and placing everything where the new target is not zero."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate.markov.sharding import shard
+from qsurrogate.sampling.chains import Chains, LogDensity
+from qsurrogate.sampling.explorers import Explorers
+from qsurrogate.sampling.survey import Survey, Surveyor
+
+SEARCHES = 500  # batches of random configurations in which to look for a non-zero amplitude
+_BINS = 16
+_SURPRISE = 5
+_LEAP = 1
+_FADING = 0.8
+
+
+class Trail(NamedTuple):
+    """Where the parameters were, and how far they usually move."""
+
+    sketch: jax.Array  # their sums over interleaved bins; NaN before the first batch
+    stride: jax.Array
+
+    @classmethod
+    def blank(cls) -> "Trail":
+        return cls(jnp.full(_BINS, jnp.nan, jnp.float32), jnp.float32(0))
+
+    def followed(self, params: Any) -> tuple["Trail", jax.Array]:
+        """The trail at `params`, and whether the step there was out of the ordinary."""
+        leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(params)]
+        numbers = [(x.real + x.imag).astype(jnp.float32) for x in leaves if jnp.issubdtype(x.dtype, jnp.number)]
+        flat = jnp.nan_to_num(jnp.concatenate([jnp.zeros(1, jnp.float32), *numbers]), posinf=0, neginf=0)
+        sketch = jnp.pad(flat, (0, -len(flat) % _BINS)).reshape(-1, _BINS).sum(0)
+        step = jnp.linalg.norm(sketch - self.sketch)
+        return Trail(sketch, jnp.fmax(step, _FADING * self.stride)), ~(step <= _SURPRISE * self.stride)
+
+
+def catch_up(
+    key: jax.Array, log_density: LogDensity, surveyor: Surveyor, survey: Survey, spins: jax.Array, surprise: jax.Array
+) -> tuple[Survey, Chains, jax.Array]:
+    """The survey and the chains at `spins` with their present values, and whether the target changed abruptly.
+
+    If it did, half of the scouts and all explorers start from random configurations, the other scouts from the chains.
+    """
+    groups = [survey.scouts, survey.explorers.chains, survey.guide.peaks, Chains(spins, jnp.zeros(len(spins)))]
+    old = Chains(*map(jnp.concatenate, zip(*groups, strict=True)))
+    count = len(survey.scouts.spins)
+    cuts = [count, count + len(survey.explorers.ages), len(old.spins) - len(spins)]
+    rows = jnp.arange(len(old.spins))
+    random, following = (rows < cuts[1]) & ((rows >= count) | (rows % 2 == 0)), (rows < count) & (rows % 2 == 1)
+    search_key, copy_key = jax.random.split(key)
+
+    def look(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        tries = carry[0]
+        drawn = surveyor.moves.space.random(jax.random.fold_in(search_key, tries), cuts[1])
+        fresh = jnp.where(following[:, None], spins[rows // 2 % len(spins)], old.spins)
+        candidates = jnp.where(tries > 0, jnp.where(random[:, None], drawn[rows % cuts[1]], fresh), old.spins)
+        values = log_density(shard(candidates))
+        change = values[:count] - survey.scouts.log_density
+        abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < _LEAP)
+        return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Chains(candidates, values)
+
+    tries, _, found = jax.lax.while_loop(lambda carry: carry[1] & (carry[0] < SEARCHES), look, (jnp.int32(0), True, old))
+    abrupt, alive = tries > 1, found.log_density > -jnp.inf
+    # Only a new start may copy from a chain.
+    donors = jax.random.choice(copy_key, len(rows), rows.shape, p=(alive & (abrupt | (rows < count))).astype(float))
+    revived = Chains(*(part[donors] for part in found)).where(jnp.isneginf(found.log_density) & alive.any(), found)
+    scouts, explorers, peaks, chains = (
+        Chains(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
+    )
+    heights = jnp.where(~abrupt & (survey.guide.peaks[1] > -jnp.inf), found[1][cuts[1] : cuts[2]], -jnp.inf)
+    guide = survey.guide._replace(peaks=survey.guide.peaks._replace(log_density=heights))
+    if not surveyor.fixed:
+        # The old φ is kept as far as it still predicts the target at random configurations.
+        guess, truth = -guide.ising.energy(scouts.spins[::2]), scouts.log_density[::2]
+        slope = jnp.nan_to_num(jnp.mean((guess - guess.mean()) * (truth - truth.mean())) / jnp.var(guess))
+        guide = guide._replace(ising=guide.ising.scaled(jnp.where(abrupt, slope.clip(0, 1), 1)))
+    ages = jnp.where(abrupt, 0, survey.explorers.ages)
+    broken = ~jnp.all(found.log_density < jnp.inf)
+    return survey._replace(scouts=scouts, explorers=Explorers(explorers, ages), guide=guide, broken=broken), chains, abrupt

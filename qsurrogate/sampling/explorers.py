@@ -1,0 +1,59 @@
+"""Explorers: chains that never touch φ, and so can find where it is wrong.
+
+Each starts afresh, climbs toward a summit of the target if it is a climber, and then relaxes under plain moves.
+If it comes to rest where the guide is far too small, it stays there as a witness.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate.markov.sharding import shard
+from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Walker, walk
+from qsurrogate.sampling.moves import Guide, Moves
+
+COUNT = 32
+_HEIGHT, _KAPPA = 2, 3
+_CLIMB = 3, 6
+_RELAXATION = 2
+
+
+class Explorers(NamedTuple):
+    chains: Chains
+    ages: jax.Array  # in sweeps of n moves
+
+    def _kinds(self) -> np.ndarray:
+        """0 starts beside a scout or witness with a large κ, and the others at random. 3 does not climb."""
+        return np.arange(len(self.ages)) % 4
+
+    def climbing(self) -> jax.Array:
+        return self.ages < np.linspace(*_CLIMB, len(self.ages))
+
+    def rested(self) -> jax.Array:
+        return self.ages >= np.linspace(*_CLIMB, len(self.ages)) + _RELAXATION
+
+    def advanced(
+        self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
+    ) -> tuple["Explorers", jax.Array]:
+        """After `steps` plain moves, and whether the model broke."""
+        climbers = self.climbing() & (self._kinds() < 3)
+        power, tilt = jnp.where(climbers, _HEIGHT + _KAPPA, 1), jnp.where(climbers, _KAPPA, 0)
+
+        def aim(spins: jax.Array, values: jax.Array) -> jax.Array:
+            return power * values + tilt * guide.ising.energy(spins)
+
+        start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))
+        walker = walk(key, lambda spins: aim(spins, log_density(spins)), moves, guide, start, Rates(steps))
+        spins, aims = walker.chains
+        chains = Chains(spins, (aims - aim(spins, 0)) / power)
+        return Explorers(chains, self.ages + steps / moves.space.n), walker.tally.broken.any()
+
+    def renewed(self, witnesses: jax.Array, leads: jax.Array, random: jax.Array) -> "Explorers":
+        """Those that have rested start again from `leads` or `random`, unless they are witnesses."""
+        following = self._kinds() == 0
+        done = self.rested() & (following | ~witnesses)
+        # With −inf for a value, the first move is taken whatever it is.
+        starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
+        return Explorers(starts.where(done, self.chains), shard(jnp.where(done, 0, self.ages)))
