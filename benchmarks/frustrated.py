@@ -21,7 +21,10 @@ import qsurrogate as qs
 SEEDS, STEPS = range(24), 220
 GRAPH, HILBERT = nk.graph.Square(4, max_neighbor_order=2), nk.hilbert.Spin(0.5, 16, total_sz=0)
 MODEL = nk.models.RBMSymm(
-    nk.graph.Square(4).translation_group(), alpha=4, use_visible_bias=False, kernel_init=jax.nn.initializers.normal(0.05)
+    nk.graph.Square(4).translation_group(),
+    alpha=4,
+    use_visible_bias=False,
+    kernel_init=jax.nn.initializers.normal(0.05),
 )
 SAMPLERS = {
     "ours": qs.netket.MetropolisSurrogate(HILBERT, graph=GRAPH),

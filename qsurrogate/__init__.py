@@ -54,7 +54,14 @@ __all__ = [
     "walks",
 ]
 
-_HOMES = {"RBM": "models", "Ising": "ising", "Sampler": "sampling", "Sector": "spins", "propose": "markov", "sample": "markov",}
+_HOMES = {
+    "RBM": "models",
+    "Ising": "ising",
+    "Sampler": "sampling",
+    "Sector": "spins",
+    "propose": "markov",
+    "sample": "markov",
+}
 
 
 def __getattr__(name: str) -> Any:

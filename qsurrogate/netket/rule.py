@@ -63,7 +63,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
                 raise InputError(f"`hamiltonian` must be a NetKet operator on {hilbert}.")
             options["moves"] = Partial(_connected, nk.sampler.rules.HamiltonianRule(jax_operator(hamiltonian)))
         elif clusters is not None or check_count("d_max", d_max) > 1 or probabilities is not None:
-            rule = nk.sampler.rules.ExchangeRule(clusters=clusters, graph=graph, d_max=d_max, probabilities=probabilities)
+            rule = nk.sampler.rules.ExchangeRule(
+                clusters=clusters, graph=graph, d_max=d_max, probabilities=probabilities
+            )
             pairs = np.array(checked_edges(rule.clusters.tolist(), n), np.int32)
             weights = np.ones(len(pairs)) if rule.probabilities is None else np.asarray(rule.probabilities)
             shifts = range(0, n, places) if spin_symmetric and pairs.max() < places else range(1)

@@ -31,7 +31,9 @@ class _Subset(Constrained):
     hilbert: Any
 
     def contains(self, spins: jax.Array) -> jax.Array:
-        return self.hilbert.constraint(to_states(self.hilbert, spins.reshape(-1, self.n), int)).reshape(spins.shape[:-1])
+        return self.hilbert.constraint(to_states(self.hilbert, spins.reshape(-1, self.n), int)).reshape(
+            spins.shape[:-1]
+        )
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
         return to_spins(self.hilbert, self.hilbert.random_state(standard_key(key), size=count))
@@ -47,7 +49,11 @@ def space(hilbert: Any) -> Space:
     sums = constraint.base_constraint if type(constraint) is ExtraConstraint else constraint
     base: Space = FullSpace(hilbert.size)
     if type(sums) in (SumConstraint, SumOnPartitionConstraint):
-        parts = [(hilbert.size, sums.sum_value)] if type(sums) is SumConstraint else zip(sums.sizes, sums.sum_values, strict=True)
+        parts = (
+            [(hilbert.size, sums.sum_value)]
+            if type(sums) is SumConstraint
+            else zip(sums.sizes, sums.sum_values, strict=True)
+        )
         up, down = levels(hilbert)
         base = Sector(*zip(*((size, round((total - size * up) / (down - up))) for size, total in parts), strict=True))
     if constraint is None or (base.sector and sums is constraint):

@@ -62,7 +62,9 @@ def catch_up(
         abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < _LEAP)
         return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Chains(candidates, values)
 
-    tries, _, found = jax.lax.while_loop(lambda carry: carry[1] & (carry[0] < SEARCHES), look, (jnp.int32(0), True, old))
+    tries, _, found = jax.lax.while_loop(
+        lambda carry: carry[1] & (carry[0] < SEARCHES), look, (jnp.int32(0), True, old)
+    )
     abrupt, alive = tries > 1, found.log_density > -jnp.inf
     # Only a new start may copy from a chain.
     donors = jax.random.choice(copy_key, len(rows), rows.shape, p=(alive & (abrupt | (rows < count))).astype(float))
@@ -79,4 +81,8 @@ def catch_up(
         guide = guide._replace(ising=guide.ising.scaled(jnp.where(abrupt, slope.clip(0, 1), 1)))
     ages = jnp.where(abrupt, 0, survey.explorers.ages)
     broken = ~jnp.all(found.log_density < jnp.inf)
-    return survey._replace(scouts=scouts, explorers=Explorers(explorers, ages), guide=guide, broken=broken), chains, abrupt
+    return (
+        survey._replace(scouts=scouts, explorers=Explorers(explorers, ages), guide=guide, broken=broken),
+        chains,
+        abrupt,
+    )

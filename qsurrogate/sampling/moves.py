@@ -40,7 +40,7 @@ def hop(pairs: jax.Array, weights: jax.Array, key: jax.Array, spins: jax.Array) 
     def chances(spins: jax.Array) -> jax.Array:
         return (spins.T[pairs[:, 0]] != spins.T[pairs[:, 1]]).T * weights
 
-    proposed = flipped(spins, *pairs[draw(key, chances(spins))].T)
+    proposed = flipped(spins, *jnp.asarray(pairs)[draw(key, chances(spins))].T)
     return proposed, jnp.log(chances(spins).sum(1) / chances(proposed).sum(1))
 
 
@@ -95,9 +95,6 @@ class Moves(Pytree):
         choice_key, move_key = jax.random.split(key)
         return jax.lax.cond(random_index(choice_key, (), 4) > 0, favoured, small, move_key)
 
-    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
-        return self.proposal and self.proposal.prepare(ising, n_chains, n_steps)
-
     def _sweeps(self, key: jax.Array, ising: Ising, spins: jax.Array, blocks: jax.Array) -> jax.Array:
         # Nearly every whole stretch would fail a constraint or a test of higher terms, so the tests come sooner.
         if isinstance(self.space, Constrained):
@@ -133,7 +130,9 @@ class Moves(Pytree):
                 step = functools.partial(markov.step, standard_key(middle_key), self._inside(self.proposal), ising)
                 state = when(proposing & ~bridging, lambda state: step(state)[0], state)
                 state = state._replace(spins=flip(lots[1], state.spins))
-            return state._replace(spins=when(bridging, lambda _: self.space.random(middle_key, len(spins)), state.spins))
+            return state._replace(
+                spins=when(bridging, lambda _: self.space.random(middle_key, len(spins)), state.spins)
+            )
 
         def stage(number: jax.Array, carry: tuple[markov.ChainState, jax.Array]) -> tuple[markov.ChainState, jax.Array]:
             state, cooling = when(number == stages, middle, carry[0]), number >= stages

@@ -84,7 +84,9 @@ class Surveyor(Pytree):
         moves, guide, n = self.moves.replace(proposal=None), found.guide, self.moves.space.n
         rates = self.rates(found)
         plain = _SCOUT_SHARE * (jnp.where(abrupt, n, rates.plain) + 1)
-        bridges = jnp.where(abrupt, (steps > 0) * jnp.where(guide.peaks.count() > 0, 1, 0.3), jnp.maximum(rates.bridges, _PROBING))
+        bridges = jnp.where(
+            abrupt, (steps > 0) * jnp.where(guide.peaks.count() > 0, 1, 0.3), jnp.maximum(rates.bridges, _PROBING)
+        )
         walker = walk(scout_key, log_density, moves, guide, Walker.at(found.scouts), Rates(plain, bridges, 1))
         scouts, before, offered = walker.chains, walker.before, walker.offered
         explorers, broken = found.explorers.advanced(explorer_key, log_density, moves, guide, steps)

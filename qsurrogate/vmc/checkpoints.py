@@ -102,7 +102,10 @@ class Checkpoints:
         self._refuse([name for name, ours in checked.items() if not _same(ours, record["run"].get(name))])
         names = self._guarded(step, lambda: self.manager.item_metadata(step)["state"].tree)
         plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in names}
-        arrays, wanted = self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain)), named_leaves(like := fresh())
+        arrays, wanted = (
+            self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain)),
+            named_leaves(like := fresh()),
+        )
         arrays = _from_format_1(arrays, wanted) if version == 1 else arrays
         shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, arrays)]
         self._refuse([] if shapes[0] == shapes[1] else ["model, optimiser or precision"])

@@ -9,6 +9,7 @@ import numpy as np
 from qsurrogate._checks import check_count
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError
+from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate
@@ -17,7 +18,6 @@ from qsurrogate.vmc.local import local_values
 from qsurrogate.vmc.operators import Operator, Projected
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State
-from qsurrogate.models.wavefunction import Wavefunction
 
 _estimate = jax.jit(lambda parts: estimate(*map(jnp.hstack, zip(*parts, strict=True))))
 

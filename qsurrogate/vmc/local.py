@@ -7,11 +7,11 @@ import numpy as np
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.flips import flip_ratios, flips_are_safe
 from qsurrogate.models.rbm import RBM, visible_units
+from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.exact import sparse_matrix
 from qsurrogate.vmc.operators import Operator, PauliSum
-from qsurrogate.models.wavefunction import Wavefunction
 
 _CHUNK = 2**14  # configurations in one call of the model
 
@@ -61,7 +61,9 @@ class Tabulated(Pytree):
 def tabulated(psi: Wavefunction, operator: Operator, table: Table | None) -> Wavefunction | Tabulated:
     if table is None:
         return psi
-    return Tabulated(jnp.where(operator.space.contains(table.states), psi(table.states), -jnp.inf), table, operator.space)
+    return Tabulated(
+        jnp.where(operator.space.contains(table.states), psi(table.states), -jnp.inf), table, operator.space
+    )
 
 
 def local_values(operator: Operator, psi: Wavefunction | Tabulated, distinct: Distinct) -> tuple[jax.Array, jax.Array]:

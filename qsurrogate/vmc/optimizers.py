@@ -8,9 +8,9 @@ import optax
 
 from qsurrogate._checks import check_range
 from qsurrogate._pytree import Pytree, static
+from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
 from qsurrogate.vmc.tangents import tangent_type
-from qsurrogate.models.wavefunction import Wavefunction
 
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
 

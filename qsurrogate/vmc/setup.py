@@ -11,6 +11,7 @@ from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.models.rbm import RBM, visible_units
+from qsurrogate.models.wavefunction import Wavefunction, functional
 from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
@@ -18,7 +19,6 @@ from qsurrogate.vmc.local import Table
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
 from qsurrogate.vmc.targets import Target
-from qsurrogate.models.wavefunction import Wavefunction, functional
 
 MAX_SAMPLES = 2**22
 

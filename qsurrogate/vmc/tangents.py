@@ -10,8 +10,8 @@ from jax.scipy.linalg import solve_triangular
 from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
-from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.models.wavefunction import Wavefunction
+from qsurrogate.vmc.distinct import Distinct
 
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29

@@ -40,7 +40,7 @@ def main():
     }
     if len(sys.argv) == 1:
         trained = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=64))
-        result["trained"] = trained.energy.mean, trained.state.sampler.spins.addressable_shards[0].data.shape
+        result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape
     print(json.dumps(result))
 
 
