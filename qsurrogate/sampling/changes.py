@@ -6,15 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate.markov.sharding import shard
+from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Chains, LogDensity
 from qsurrogate.sampling.explorers import Explorers
 from qsurrogate.sampling.survey import Survey, Surveyor
 
 SEARCHES = 500  # batches of random configurations in which to look for a non-zero amplitude
-_BINS = 16
-_SURPRISE = 5
-_LEAP = 1
-_FADING = 0.8
+_BINS = 16  # enough that no step of the parameters cancels in all of them
 
 
 class Trail(NamedTuple):
@@ -34,7 +32,8 @@ class Trail(NamedTuple):
         flat = jnp.nan_to_num(jnp.concatenate([jnp.zeros(1, jnp.float32), *numbers]), posinf=0, neginf=0)
         sketch = jnp.pad(flat, (0, -len(flat) % _BINS)).reshape(-1, _BINS).sum(0)
         step = jnp.linalg.norm(sketch - self.sketch)
-        return Trail(sketch, jnp.fmax(step, _FADING * self.stride)), ~(step <= _SURPRISE * self.stride)
+        surprise = ~(step <= constants.SURPRISE * self.stride)
+        return Trail(sketch, jnp.fmax(step, constants.STRIDE_FADING * self.stride)), surprise
 
 
 def catch_up(
@@ -59,7 +58,7 @@ def catch_up(
         candidates = jnp.where(tries > 0, jnp.where(random[:, None], drawn[rows % cuts[1]], fresh), old.spins)
         values = log_density(shard(candidates))
         change = values[:count] - survey.scouts.log_density
-        abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < _LEAP)
+        abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < constants.LEAP)
         return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Chains(candidates, values)
 
     tries, _, found = jax.lax.while_loop(
@@ -69,7 +68,7 @@ def catch_up(
     # Only a new start may copy from a chain.
     donors = jax.random.choice(copy_key, len(rows), rows.shape, p=(alive & (abrupt | (rows < count))).astype(float))
     revived = Chains(*(part[donors] for part in found)).where(jnp.isneginf(found.log_density) & alive.any(), found)
-    scouts, explorers, peaks, chains = (
+    scouts, explorers, _, chains = (
         Chains(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
     )
     heights = jnp.where(~abrupt & (survey.guide.peaks[1] > -jnp.inf), found[1][cuts[1] : cuts[2]], -jnp.inf)

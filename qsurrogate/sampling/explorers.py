@@ -11,13 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate.markov.sharding import shard
+from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Walker, walk
 from qsurrogate.sampling.moves import Guide, Moves
 
-COUNT = 32
-_HEIGHT, _KAPPA = 2, 3
-_CLIMB = 3, 6
-_RELAXATION = 2
+COUNT = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples and its burn-in
 
 
 class Explorers(NamedTuple):
@@ -28,18 +26,22 @@ class Explorers(NamedTuple):
         """0 starts beside a scout or witness with a large κ, and the others at random. 3 does not climb."""
         return np.arange(len(self.ages)) % 4
 
+    def _climbs(self) -> jax.Array:
+        shortest, longest = constants.CLIMB
+        return shortest + (longest - shortest) * np.linspace(0, 1, len(self.ages), dtype=np.float32)
+
     def climbing(self) -> jax.Array:
-        return self.ages < np.linspace(*_CLIMB, len(self.ages))
+        return self.ages < self._climbs()
 
     def rested(self) -> jax.Array:
-        return self.ages >= np.linspace(*_CLIMB, len(self.ages)) + _RELAXATION
+        return self.ages >= self._climbs() + constants.RELAXATION
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
     ) -> tuple["Explorers", jax.Array]:
         """After `steps` plain moves, and whether the model broke."""
         climbers = self.climbing() & (self._kinds() < 3)
-        power, tilt = jnp.where(climbers, _HEIGHT + _KAPPA, 1), jnp.where(climbers, _KAPPA, 0)
+        power, tilt = jnp.where(climbers, constants.HEIGHT + constants.TILT, 1), climbers * constants.TILT
 
         def aim(spins: jax.Array, values: jax.Array) -> jax.Array:
             return power * values + tilt * guide.ising.energy(spins)
@@ -50,9 +52,10 @@ class Explorers(NamedTuple):
         chains = Chains(spins, (aims - aim(spins, 0)) / power)
         return Explorers(chains, self.ages + steps / moves.space.n), walker.tally.broken.any()
 
-    def renewed(self, witnesses: jax.Array, leads: jax.Array, random: jax.Array) -> "Explorers":
-        """Those that have rested start again from `leads` or `random`, unless they are witnesses."""
-        following = self._kinds() == 0
+    def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> "Explorers":
+        """Those that have rested start again from the best of `leads` or from `random`, unless they are witnesses."""
+        following, rows = self._kinds() == 0, np.arange(len(self.ages))
+        leads = leads[jax.lax.top_k(merits, following.sum())[1]][rows // 4]
         done = self.rested() & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
         starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))

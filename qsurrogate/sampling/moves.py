@@ -1,4 +1,4 @@
-"""What a chain may propose. Each move returns its correction: the log of the chance of going back over that of going."""
+"""What a chain may propose. A move's correction is the log of the chance of going back over that of going."""
 
 import functools
 import math

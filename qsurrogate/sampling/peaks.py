@@ -21,6 +21,9 @@ class Peaks(NamedTuple):
     def count(self) -> jax.Array:
         return jnp.sum(self.log_density > -jnp.inf)
 
+    def only(self, kept: jax.Array) -> "Peaks":
+        return Peaks(self.spins, jnp.where(kept, self.log_density, -jnp.inf))
+
     def _shares(self) -> jax.Array:
         """Half by height and half equal, since a low peak may be wide."""
         used = self.log_density > -jnp.inf

@@ -4,15 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from qsurrogate.sampling.chains import Rates
-
-MAX_SWEEPS = 16
-_TARGET_MEMORY = 0.2
-_LOW_ACCEPTANCE = 0.25
-_PROGRESS = 0.7
-_LEAST_PLAIN = 1 / 8
-_FULL_HARM = 2
+from qsurrogate.sampling import constants
+from qsurrogate.sampling.chains import Rates, Walker
+from qsurrogate.sampling.moves import Guide
 
 
 class Findings(NamedTuple):
@@ -22,23 +18,36 @@ class Findings(NamedTuple):
     harm: jax.Array  # the samples by which holes would lengthen the autocorrelation time, with runs alone
 
 
-def rates(findings: Findings, sweeps: jax.Array, n: int, peaks: jax.Array) -> Rates:
-    """For one sample, if a run has that many `sweeps`."""
-    wanted = _PROGRESS / jnp.maximum(findings.acceptance * jnp.minimum(sweeps, 1), 1e-6)
-    useless = wanted > max(2, n / 6)
-    share = jnp.where(useless, 1, jnp.minimum(findings.harm / _FULL_HARM, 1))
-    bridges = (peaks > 0) * jnp.minimum(findings.harm, 1)
-    return Rates(jnp.maximum(share * n, _LEAST_PLAIN), bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
+def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
+    """For one sample, if a sweep has `per_sweep` blocks."""
+    sweeps, n = guide.length / per_sweep, guide.ising.n
+    wanted = constants.PROGRESS / (findings.acceptance * jnp.minimum(sweeps, 1))
+    useless = wanted > jnp.maximum(2, constants.USELESS * n)
+    share = jnp.where(useless, 1, jnp.minimum(findings.harm / constants.FULL_HARM, 1))
+    # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
+    apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
+    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.count() > 0) * findings.harm), 1)
+    return Rates(jnp.maximum(share * n, constants.LEAST_PLAIN), bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
 
 
-def next_length(length: jax.Array, acceptance: jax.Array, memory: jax.Array, per_sweep: int) -> jax.Array:
+def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
+    """With the mean of a bridge's estimates of Σφ, and stages that bring the variance of their logs toward 1."""
+    scatter, partition = jnp.var(estimates), jax.nn.logsumexp(estimates) - jnp.log(len(estimates))
+    stages = jnp.clip(guide.stages * scatter.clip(0.5, 2), 2, guide.ising.n)
+    partition, stages = optax.tree.where(scatter >= 0, (partition, stages), (guide.log_partition, guide.stages))
+    return guide._replace(log_partition=partition, stages=stages)
+
+
+def next_length(length: jax.Array, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
-    wanted = jnp.sqrt(jnp.log(_TARGET_MEMORY) / jnp.log(jnp.clip(memory, 0.08, 0.6)))
-    affordable = jnp.clip(acceptance / _LOW_ACCEPTANCE, 0.7, 2)
-    return jnp.clip(length * jnp.minimum(wanted, affordable), 2, MAX_SWEEPS * per_sweep)
+    # The root and the clips damp the change, since both measures are noisy.
+    memory = jnp.clip(_memory(walker.before.spins, walker.offered.spins), 0.08, 0.6)
+    wanted = jnp.sqrt(jnp.log(constants.MEMORY) / jnp.log(memory))
+    affordable = jnp.maximum(acceptance / constants.LOW_ACCEPTANCE, 0.7)
+    return jnp.clip(length * jnp.fmin(wanted, affordable), 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
 
 
-def run_memory(before: jax.Array, after: jax.Array) -> jax.Array:
+def _memory(before: jax.Array, after: jax.Array) -> jax.Array:
     """The correlation between the ends of runs, in the slower of two measures that ignore a global flip.
 
     One is the squared overlap. The other is the square of whatever order the state has, which is the direction in

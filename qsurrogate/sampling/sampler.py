@@ -22,7 +22,7 @@ from qsurrogate.markov.sharding import on_each_device, shard, whole_shares
 from qsurrogate.proposals import Proposal, Sweep
 from qsurrogate.proposals.block import sized
 from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
-from qsurrogate.sampling import explorers, peaks
+from qsurrogate.sampling import constants, explorers, peaks
 from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Tally, Walker, walk
 from qsurrogate.sampling.changes import Trail, catch_up
 from qsurrogate.sampling.moves import Guide, Moves, hop
@@ -30,10 +30,6 @@ from qsurrogate.sampling.plan import Findings
 from qsurrogate.sampling.survey import Survey, Surveyor
 from qsurrogate.spins import Constrained, Space
 from qsurrogate.surrogate import Structure
-
-_BURN_IN = 16
-_BURN_IN_SWEEPS = 6
-_EXPLORING = 16
 
 
 class Diagnostics(NamedTuple):
@@ -223,7 +219,6 @@ class Sampler(Pytree):
             Guide(self.start, peaks.Peaks(*blank(peaks.PLACES)), zero, length, zero + 8),
             Findings(*[zero] * len(Findings._fields)),
             jnp.bool(False),
-            jnp.bool(False),
         )
         return State(
             blank(self.n_chains), survey, Trail.blank(), Tally.zeros(self.n_chains), jnp.int32(0), jnp.bool(False)
@@ -267,10 +262,10 @@ class Sampler(Pytree):
         spins = self.space.random(reset_key, self.n_chains) if self.reset_chains else state.chains.spins
         trail, surprise = state.trail.followed(jax.lax.stop_gradient(params))
         survey, chains, abrupt = catch_up(change_key, log_density, self.surveyor, state.survey, spins, surprise)
-        exploring = adapt * jnp.maximum(state.steps, _EXPLORING)
+        exploring = adapt * jnp.maximum(state.steps, constants.EXPLORING)
         survey = self.surveyor.survey(survey_key, log_density, survey, abrupt, exploring)
         # Without the second test, every refit changes what the chains sample.
-        owed = jnp.where(abrupt | self.reset_chains, -_BURN_IN, jnp.minimum(state.steps, self.second_test - 1))
+        owed = jnp.where(abrupt | self.reset_chains, -constants.BURN_IN, jnp.minimum(state.steps, self.second_test - 1))
         state = State(chains, survey, trail, Tally.zeros(self.n_chains), owed.astype(jnp.int32), abrupt)
         return state, self.memory(state, steps)
 
@@ -305,8 +300,8 @@ class Sampler(Pytree):
         self, log_density = jax.lax.stop_gradient(self), self._log_density(params)
         key = quick_key(key)
         sampling, learnt = self._plan(state), self.surveyor.rates(state.survey)
-        plain = jnp.maximum(learnt.plain, self.space.n * _BURN_IN_SWEEPS / _BURN_IN)
-        rates = Rates(plain, state.survey.guide.peaks.count() > 0, 1) if self.second_test else Rates(0, 0, 1)
+        plain = jnp.maximum(learnt.plain, self.space.n * constants.BURN_IN_SWEEPS / constants.BURN_IN)
+        rates = Rates(plain, learnt.bridges > 0, 1) if self.second_test else Rates(0, 0, 1)
         burning = state.survey.guide, Rates(*map(jnp.float32, rates))
 
         def one_sample(number: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:

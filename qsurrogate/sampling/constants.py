@@ -1,0 +1,43 @@
+"""The sampler's tuning constants. None affects what the chains converge to, only how soon.
+
+benchmarks/ablation.py switches each off in turn. A sweep of plain moves is n of them.
+"""
+
+# After an abrupt change
+BURN_IN = 16  # samples that are dropped; bridges need that many to share the chains out among the modes
+BURN_IN_SWEEPS = 6  # of plain moves in those, as many as NetKet makes before it keeps a sample
+SURPRISE = 5  # a step of the parameters this many times the usual one is abrupt
+STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
+LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
+PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins
+IMPROVEMENT = 0.97  # of the fit's error; less of a fall is the noise of a few hundred scouts
+SEARCH_ROUNDS = 10  # of a sweep each: one whole life of every explorer, and two for bridges to be measured
+
+# The fit
+RIDGE = 0.05  # holds what one round's few hundred configurations do not determine
+OUTLIER = 2  # errors of the fit beyond which a configuration loses weight: no quadratic follows a node or a peak
+
+# Explorers
+EXPLORING = 16  # the fewest moves that they make for a batch, so that short batches find holes too
+CLIMB = 3, 6  # sweeps, the shortest and the longest; they differ so that summits arrive in every round
+RELAXATION = 2  # sweeps on the target after a climb, in which an explorer leaves a summit of no weight
+HEIGHT, TILT = 2, 3  # climbers sample ρ^HEIGHT κ^TILT. Without the tilt they find only the modes that φ has
+
+# Holes
+HIGH = 3  # a log κ that marks a hole, beyond the fit's own error. Trained states seldom pass it
+DWELL = 7  # the largest log κ that counts, so that one sighting cannot outweigh all else
+WORTH = 1e-3  # the least harm for which a summit is listed
+FULL_HARM = 2  # the harm at which a sample takes a whole sweep of plain moves
+HARM_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
+
+# Rates
+LEAST_PLAIN = 1 / 8  # plain moves in a sample. They reach what φ forbids
+SCOUT_SHARE = 1 / 8  # of a sample's plain moves, that scouts make in a round; without them scouts enter no hole
+PROGRESS = 0.7  # accepted sweeps in a sample, for which runs are repeated
+USELESS = 1 / 6  # runs for each spin beyond which plain moves achieve more for a pass
+PROBING = 1 / 32  # the least chance of a bridge in a round, which keeps the estimate of log Σφ fresh
+
+# The length of a run
+MEMORY = 0.2  # the correlation that a run may leave between its two ends
+LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
+MOST_SWEEPS = 16  # more would cost as much as NetKet's moves on a cheap network, where φ does not mix either
