@@ -80,7 +80,7 @@ def walk(
     def offer(key: jax.Array, own: tuple[Any, ...], shared: tuple[Any, ...]) -> tuple[Any, ...]:
         (moves, guide, kind, proposing), blank = shared, jnp.zeros(len(own[0]), jnp.float32)
 
-        # Spins come from the carry, or XLA would move the work out of its condition.
+        # Spins come from the carry, or XLA would move the work out of the loop that `when` is.
         def plain(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             return *moves.plain(key, guide.ising, carry[0]), *carry[2:]
 

@@ -51,11 +51,13 @@ def catch_up(
     random, following = (rows < cuts[1]) & ((rows >= count) | (rows % 2 == 0)), (rows < count) & (rows % 2 == 1)
     search_key, copy_key = jax.random.split(key)
 
+    def scattered(key: jax.Array) -> jax.Array:
+        kept = jnp.where(following[:, None], spins[rows // 2 % len(spins)], old.spins)
+        return jnp.where(random[:, None], surveyor.moves.space.random(key, len(rows)), kept)
+
     def look(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         tries = carry[0]
-        drawn = surveyor.moves.space.random(jax.random.fold_in(search_key, tries), cuts[1])
-        fresh = jnp.where(following[:, None], spins[rows // 2 % len(spins)], old.spins)
-        candidates = jnp.where(tries > 0, jnp.where(random[:, None], drawn[rows % cuts[1]], fresh), old.spins)
+        candidates = jax.lax.cond(tries > 0, scattered, lambda _: old.spins, jax.random.fold_in(search_key, tries))
         values = log_density(shard(candidates))
         change = values[:count] - survey.scouts.log_density
         abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < constants.LEAP)

@@ -27,8 +27,9 @@ HEIGHT, TILT = 2, 3  # climbers sample ρ^HEIGHT κ^TILT. Without the tilt they 
 HIGH = 3  # a log κ that marks a hole, beyond the fit's own error. Trained states seldom pass it
 DWELL = 7  # the largest log κ that counts, so that one sighting cannot outweigh all else
 WORTH = 1e-3  # the least harm for which a summit is listed
+FULL_WEIGHT = 0.08  # so is the share of scouts in holes
 FULL_HARM = 2  # the harm at which a sample takes a whole sweep of plain moves
-HARM_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
+NEED_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
 
 # Rates
 LEAST_PLAIN = 1 / 8  # plain moves in a sample. They reach what φ forbids

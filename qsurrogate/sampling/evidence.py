@@ -44,10 +44,7 @@ class Evidence(NamedTuple):
         chances = jnp.exp(jnp.minimum(jnp.nan_to_num(self.offered - self.before, nan=-jnp.inf), 0))
         return jnp.nan_to_num(jnp.mean(chances, where=self.before < self.high))
 
-    def dwell(self, values: jax.Array) -> jax.Array:
-        """How many runs a chain loses in a hole, since it leaves with a chance of 1/κ. Zero outside holes."""
-        return jax.nn.relu(jnp.exp(jnp.minimum(values, constants.DWELL)) - jnp.exp(self.high))
-
     def harms(self, log_density: jax.Array, values: jax.Array, log_partition: jax.Array) -> jax.Array:
-        """The dwell of single configurations, times their share of the target."""
-        return jnp.exp(log_density - self.centre - log_partition) * self.dwell(values)
+        """The share of single configurations in the target, times the runs that a chain needs to leave them."""
+        runs = jax.nn.relu(jnp.exp(jnp.minimum(values, constants.DWELL)) - jnp.exp(self.high))
+        return jnp.exp(log_density - self.centre - log_partition) * runs

@@ -33,8 +33,9 @@ class Explorers(NamedTuple):
     def climbing(self) -> jax.Array:
         return self.ages < self._climbs()
 
-    def rested(self) -> jax.Array:
-        return self.ages >= self._climbs() + constants.RELAXATION
+    def overdue(self) -> jax.Array:
+        """The sweeps since the end of relaxation; negative before it."""
+        return self.ages - self._climbs() - constants.RELAXATION
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
@@ -56,7 +57,7 @@ class Explorers(NamedTuple):
         """Those that have rested start again from the best of `leads` or from `random`, unless they are witnesses."""
         following, rows = self._kinds() == 0, np.arange(len(self.ages))
         leads = leads[jax.lax.top_k(merits, following.sum())[1]][rows // 4]
-        done = self.rested() & (following | ~witnesses)
+        done = (self.overdue() >= 0) & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
         starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
         return Explorers(starts.where(done, self.chains), shard(jnp.where(done, 0, self.ages)))

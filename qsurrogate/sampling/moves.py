@@ -130,29 +130,30 @@ class Moves(Pytree):
                 step = functools.partial(markov.step, standard_key(middle_key), self._inside(self.proposal), ising)
                 state = when(proposing & ~bridging, lambda state: step(state)[0], state)
                 state = state._replace(spins=flip(lots[1], state.spins))
-            return state._replace(
-                spins=when(bridging, lambda _: self.space.random(middle_key, len(spins)), state.spins)
-            )
+            hot = jax.lax.cond(bridging, lambda: self.space.random(middle_key, len(spins)), lambda: state.spins)
+            return state._replace(spins=hot)
 
         def stage(number: jax.Array, carry: tuple[markov.ChainState, jax.Array]) -> tuple[markov.ChainState, jax.Array]:
             state, cooling = when(number == stages, middle, carry[0]), number >= stages
             beta = jnp.where(cooling, number - stages + 1, stages - number) / stages
             ends = self._sweeps(jax.random.fold_in(path_key, number), ising.scaled(beta), state.spins, blocks)
             hotter = jnp.where(cooling, state.spins, ends)
-            work = when(bridging, lambda work: work.at[jnp.int32(cooling)].add(-ising.energy(hotter)), carry[1])
-            return state._replace(spins=ends), work
+            return state._replace(spins=ends), carry[1].at[jnp.int32(cooling)].add(-ising.energy(hotter))
 
         state, work = jax.lax.fori_loop(0, 2 * stages, stage, (state, jnp.zeros((2, len(spins)), jnp.float32)))
         estimates = work / stages + math.log(self.space.size)
 
-        def cross(offer: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            to_phi = lots[2] < 0
-            proposed = jnp.where(to_phi[:, None], offer[0], self._kept(spins, guide.peaks.draw(peak_key, len(spins))))
+        def run() -> tuple[jax.Array, jax.Array]:
+            return state.spins, ising.energy(state.spins) - ising.energy(spins)
+
+        def bridge() -> tuple[jax.Array, jax.Array]:
+            to_phi, near_peaks = lots[2] < 0, self._kept(spins, guide.peaks.draw(peak_key, len(spins)))
+            proposed = jnp.where(to_phi[:, None], state.spins, near_peaks)
             chances = guide.log_chances(jnp.concatenate([spins, proposed])).reshape(2, 2, -1)
             old, new = jnp.logaddexp(*chances)
             from_phi = lots[3] < chances[0, 0] - chances[1, 0]
             back, forth = jnp.where(jnp.stack([from_phi, to_phi]), estimates - guide.log_partition, 0)
             return proposed, jnp.where(to_phi | (guide.peaks.count() > 0), old - new + forth - back, -jnp.inf)
 
-        proposed, correction = when(bridging, cross, (state.spins, ising.energy(state.spins) - ising.energy(spins)))
+        proposed, correction = jax.lax.cond(bridging, bridge, run)
         return state._replace(spins=proposed), correction, estimates[1]

@@ -15,7 +15,8 @@ class Findings(NamedTuple):
     acceptance: jax.Array  # of the second test
     spread: jax.Array  # the standard deviation of log κ, where the fit had not looked
     error: jax.Array  # like the spread, but not swayed by outliers
-    harm: jax.Array  # the samples by which holes would lengthen the autocorrelation time, with runs alone
+    plain: jax.Array  # the sweeps of plain moves in a sample that the holes call for
+    bridges: jax.Array  # and the bridges
 
 
 def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
@@ -23,10 +24,10 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
     sweeps, n = guide.length / per_sweep, guide.ising.n
     wanted = constants.PROGRESS / (findings.acceptance * jnp.minimum(sweeps, 1))
     useless = wanted > jnp.maximum(2, constants.USELESS * n)
-    share = jnp.where(useless, 1, jnp.minimum(findings.harm / constants.FULL_HARM, 1))
+    share = jnp.where(useless, 1, jnp.minimum(findings.plain, 1))
     # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
     apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
-    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.count() > 0) * findings.harm), 1)
+    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.count() > 0) * findings.bridges), 1)
     return Rates(jnp.maximum(share * n, constants.LEAST_PLAIN), bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
 
 

@@ -22,7 +22,7 @@ from qsurrogate.spins import Constrained
 from qsurrogate.surrogate import Structure, fit
 
 _MOST_ROUNDS = 100  # after an abrupt change; a target with countless peaks would have news for ever
-_FIT_STEPS = 8  # in a round. The next round goes on from there
+_FIT_STEPS = 5  # in a round. The next round goes on from there
 
 
 class Survey(NamedTuple):
@@ -56,7 +56,7 @@ class Surveyor(Pytree):
             fitting, usual = left > search, self.rates(found)
             plain = jnp.where(abrupt, n, usual.plain)
             # In the search, any need for bridges is met in full, and one comes first to estimate log Σφ.
-            needed = (left == search) | (usual.bridges > 0)
+            needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.count() > 0)
             bridges = jnp.where(abrupt, needed, jnp.maximum(usual.bridges, constants.PROBING))
             rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges, 1)
             exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
@@ -86,19 +86,23 @@ class Surveyor(Pytree):
         seen = Evidence.of(guide.ising, walker.before, walker.offered, walker.chains, explorers.chains, guide.peaks)
 
         # Bridges lead out of a hole as far as the peaks explain its κ.
-        chances = guide.log_chances(explorers.chains.spins)
-        excess = seen.explorers - jax.nn.softplus(chances[1] - chances[0])
-        sightings = jnp.concatenate([seen.scouts, jnp.where(explorers.rested(), excess, -jnp.inf)])
-        harm = seen.dwell(sightings).mean() + seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum()
-        harm = jnp.clip(harm.astype(jnp.float32), constants.HARM_FADING * old.findings.harm, 2 * constants.FULL_HARM)
-        unexplained, arrived = excess > seen.high, old.explorers.climbing() & ~explorers.climbing()
-        peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained)
         leads = jnp.concatenate([walker.chains.spins, explorers.chains.spins])
-        explorers = explorers.renewed(unexplained, leads, sightings, moves.space.random(start_key, len(excess)))
+        chances, kappa = guide.log_chances(leads), jnp.concatenate([seen.scouts, seen.explorers])
+        explained = kappa - jax.nn.softplus(chances[1] - chances[0]) <= seen.high
+        # An explorer counts for more the longer plain moves leave it in a hole, whose weight scouts may not show yet.
+        overdue = jnp.concatenate([jnp.ones(len(seen.scouts), jnp.float32), explorers.overdue()])
+        sightings = (kappa > seen.high) * jax.nn.relu(overdue) / len(seen.scouts) / constants.FULL_WEIGHT
+        listed = seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum() / constants.FULL_HARM
+        needs = jnp.stack([sightings.sum(), jnp.sum(sightings * explained)]) + listed.astype(jnp.float32)
+        needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack(old.findings[-2:]), 2)
+        unexplained, arrived = ~explained[len(seen.scouts) :], old.explorers.climbing() & ~explorers.climbing()
+        peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained)
+        merits = jnp.where(overdue >= 0, kappa, -jnp.inf)
+        explorers = explorers.renewed(unexplained, leads, merits, moves.space.random(start_key, len(arrived)))
 
         ising = optax.tree.where(broken, guide.ising, self._refit(guide.ising, walker, seen))
         shift = jnp.mean(guide.ising.energy(walker.offered.spins) - ising.energy(walker.offered.spins))
-        findings = plan.Findings(seen.acceptance(), jnp.std(seen.scouts), seen.error, harm)
+        findings = plan.Findings(seen.acceptance(), jnp.std(seen.scouts), seen.error, *needs)
         length = plan.next_length(guide.length, findings.acceptance, walker, moves.sweep.blocks_per_sweep)
         guide = Guide(ising, peaks, guide.log_partition + shift, length, guide.stages)
         return Survey(walker.chains, explorers, guide, findings, broken), news

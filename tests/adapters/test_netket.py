@@ -13,7 +13,8 @@ import qsurrogate as qs
 from qsurrogate.netket import MetropolisQuantum, MetropolisSurrogate
 
 CHAINS = 4096
-SPINS = nk.hilbert.Spin(0.5, 6)
+SPINS, HALF = nk.hilbert.Spin(0.5, 6), nk.hilbert.Spin(0.5, 6, total_sz=0)
+USELESS = instance(6, scale=9)  # so that plain moves do the work
 
 
 class NoDoubleOccupancy(nk.hilbert.constraint.DiscreteHilbertConstraint):
@@ -53,12 +54,12 @@ def assert_follows(sampler, model, variables, length=30):
 
 SAMPLERS = {
     "the circuit alone on a bad surrogate": lambda: MetropolisQuantum(
-        SPINS, surrogate=instance(6, scale=0.2), sweeps=0, sweep_size=10, n_chains=CHAINS
+        SPINS, surrogate=instance(6, scale=0.2), sweeps=0, sweep_size=60, n_chains=CHAINS
     ),
     "sweeps on a bad surrogate": lambda: MetropolisSurrogate(
-        SPINS, surrogate=instance(6, scale=0.2), sweeps=2, sweep_size=10, n_chains=CHAINS
+        SPINS, surrogate=instance(6, scale=0.2), sweeps=2, sweep_size=60, n_chains=CHAINS
     ),
-    "a terrible surrogate": lambda: MetropolisSurrogate(SPINS, surrogate=instance(6, scale=9), n_chains=CHAINS),
+    "a terrible surrogate": lambda: MetropolisSurrogate(SPINS, surrogate=USELESS, n_chains=CHAINS),
     "inverted spins in a sector, quantum": lambda: MetropolisQuantum(
         nk.hilbert.Spin(0.5, 7, inverted_ordering=True, constraint=SumOnPartitionConstraint((2, -1), (4, 3))),
         graph=nk.graph.Chain(7),
@@ -77,8 +78,18 @@ SAMPLERS = {
         nk.hilbert.SpinOrbitalFermions(4, s=0.5, n_fermions_per_spin=(2, 2), constraint=NoDoubleOccupancy()),
         n_chains=CHAINS,
     ),
-    "the rule in NetKet's own sampler": lambda: nk.sampler.MetropolisSampler(
-        SPINS, qs.netket.SurrogateRule(SPINS, qs.proposals.Trotter()), sweep_size=1, n_chains=CHAINS
+    "for MetropolisExchange, with unequal clusters": lambda: MetropolisSurrogate(
+        HALF, graph=nk.graph.Chain(6, pbc=False), d_max=2, probabilities=[1, 5], surrogate=USELESS, n_chains=CHAINS
+    ),
+    "for MetropolisHamiltonian": lambda: MetropolisSurrogate(
+        HALF, nk.operator.Heisenberg(HALF, nk.graph.Chain(6, pbc=False)), surrogate=USELESS, n_chains=CHAINS
+    ),
+    "for MetropolisFermionHop": lambda: MetropolisSurrogate(
+        nk.hilbert.SpinOrbitalFermions(3, s=0.5, n_fermions_per_spin=(1, 2)),
+        clusters=[(0, 1), (1, 2)],
+        spin_symmetric=True,
+        surrogate=USELESS,
+        n_chains=CHAINS,
     ),
 }
 
@@ -105,13 +116,28 @@ def test_distant_modes_get_their_weights(sampler):
     assert_follows(sampler, Table(), Table.of(3 * overlaps.max(0) + 0.3 * STATES[:, 0]), length=100)
 
 
+def test_tempering_crosses_between_modes_in_every_sample():
+    sampler = MetropolisSurrogate(SPINS, n_replicas=8, n_chains=CHAINS)
+    state = assert_follows(sampler, *random_rbm(6, 0.3))
+    assert sampler.core.diagnostics(state.rule_state.core).bridges == 1
+
+
+def test_netkets_own_sampler_refuses_the_rule():
+    with pytest.raises(qs.errors.InputError, match=r"with `qs\.netket\.SurrogateSampler"):
+        nk.vqs.MCState(nk.sampler.MetropolisSampler(SPINS, qs.netket.SurrogateRule(SPINS), sweep_size=1), qs.RBM())
+
+
+def test_sweep_size_counts_moves_as_in_netket():
+    assert [MetropolisSurrogate(SPINS, sweep_size=size).core.effort for size in (None, 1, 6, 12)] == [1, 1, 1, 2]
+
+
 def test_plain_moves_take_over_from_a_useless_surrogate(sampler):
     variables = Table.of(3 * np.random.default_rng(0).normal(size=4096))
     state = nk.vqs.MCState(sampler, Table(), variables=variables, n_samples=CHAINS, sampler_seed=0)
     state.sample()
     figures = qs.netket.diagnostics(state)
     assert figures["plain"] == 1
-    assert figures["passes"] == 12
+    assert figures["plain_moves"] == 12
     assert figures["log_kappa_spread"] > 1
 
 

@@ -1,0 +1,144 @@
+"""`qs.Sampler` against exact distributions, and under JAX's transformations."""
+
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import close, instance, p_value
+
+import qsurrogate as qs
+from qsurrogate.errors import InputError, NonFiniteError, TooLargeError
+
+SPACE, CHAINS = qs.spins.FullSpace(12), 4096
+STATES = np.asarray(SPACE.states(), float)
+NOISE = np.random.default_rng(0).normal(size=SPACE.size)
+
+
+def look_up(table, spins):
+    return table[qs.spins.FullSpace(spins.shape[1]).index(spins)]
+
+
+SAMPLER = qs.Sampler.of(look_up, SPACE, n_chains=CHAINS)
+SMALL = qs.Sampler.of(look_up, SPACE, n_chains=32, n_scouts=32)
+TABLES = {
+    "nearly quadratic": 0.2 * STATES[:, :6].sum(1) * STATES[:, 7] + 0.1 * NOISE,
+    "rough": 0.8 * NOISE,
+    "a needle": 0.1 * STATES.sum(1) + 4 * (np.arange(SPACE.size) == 1234),
+    "a needle against the field": 0.3 * STATES.sum(1) + 8 * (STATES.sum(1) == -12),
+    "mostly zero": np.where((STATES[:, :7] < 0).all(1), 0.3 * STATES[:, 7:].sum(1), -np.inf),
+}
+
+
+def drawn(sampler, table, state=None, steps=16):
+    table = jnp.asarray(table, float)
+    state = sampler.init(jax.random.key(0), table) if state is None else state
+    return sampler.sample(jax.random.key(1), state, table, n_samples=steps * sampler.n_chains)
+
+
+def assert_follows(spins, logs, space=SPACE):
+    assert p_value(space.index(spins), jax.nn.softmax(logs)) > 1e-3
+    assert p_value(space.index(spins), jax.nn.softmax(1.25 * logs)) < 1e-4
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_first_batch_follows_the_model_whatever_came_before(name):
+    for state in (None, drawn(SAMPLER, 3 * STATES.sum(1))[1]):
+        batch, _ = drawn(SAMPLER, TABLES[name], state)
+        assert_follows(batch.spins[:, -1], 2 * TABLES[name])
+        assert not batch.log_weights.any()
+        assert batch.diagnostics.restarted
+
+
+def test_the_diagnostics_tell_trusting_from_learning_and_handing_over():
+    def later(table):
+        return drawn(SAMPLER, table, drawn(SAMPLER, table)[1])[0].diagnostics
+
+    good, holed, useless = map(later, (TABLES["nearly quadratic"], TABLES["a needle against the field"], 3 * NOISE))
+    assert good.passes < 1.5 and not (good.peaks or good.plain or good.restarted)
+    assert holed.peaks and holed.bridges
+    assert useless.plain and useless.plain_moves == 12
+
+
+def test_weights_carry_another_power_to_rho_with_a_circuit_in_a_sector():
+    sector = qs.Sector((8,), (4,))
+    ring = [(i, (i + 1) % 8) for i in range(8)]
+    sampler = qs.Sampler.of(look_up, sector, qs.proposals.Trotter(), n_chains=CHAINS, power=1, edges=ring)
+    batch, _ = drawn(sampler, table := 0.7 * NOISE[:256])
+    assert_follows(batch.spins[:, -1], look_up(table, sector.states()), sector)
+    close(batch.log_weights, look_up(table, batch.spins.reshape(-1, 8)).reshape(CHAINS, -1))
+
+
+def test_the_papers_method_samples_phi_and_weights_by_kappa():
+    table, ising = 0.3 * NOISE[:64], instance(6, scale=0.3)
+    space = qs.spins.FullSpace(6)
+    batch, _ = drawn(qs.Sampler.of(look_up, space, n_chains=CHAINS, surrogate=ising, second_test=False), table)
+    assert_follows(batch.spins[:, -1], -ising.energies(space), space)
+    weights = jax.nn.softmax(batch.log_weights, axis=None)
+    found = np.bincount(space.index(batch.spins).ravel(), weights.ravel())
+    assert np.abs(found - jax.nn.softmax(2 * table)).sum() / 2 < 0.04
+
+
+def test_jit_vmap_and_scan_give_the_same_batches():
+    tables = jnp.asarray(np.stack([TABLES["nearly quadratic"], TABLES["rough"]]), float)
+    keys = jax.random.split(jax.random.key(0), 2)
+
+    def run(table, scan=jax.lax.scan):
+        def one_batch(state, key):
+            batch, state = SMALL.sample(key, state, table, n_samples=64)
+            return state, batch.spins
+
+        return scan(one_batch, SMALL.init(keys[0], table), keys)[1]
+
+    def loop(function, state, keys):
+        state, first = function(state, keys[0])
+        return None, jnp.stack([first, function(state, keys[1])[1]])
+
+    chex.assert_trees_all_equal(jax.jit(jax.vmap(run))(tables), jnp.stack([run(table, loop) for table in tables]))
+
+
+def test_batches_neither_recompile_nor_visit_the_host(compilations):
+    state = drawn(SMALL, NOISE, steps=2)[1]
+    compilations.clear()
+    for table in TABLES.values():
+        state = drawn(SMALL, table, state, steps=2)[1]
+    assert not compilations
+    assert "callback" not in str(jax.make_jaxpr(lambda state: drawn(SMALL, NOISE, state, steps=2))(state))
+
+
+def test_nan_raises_or_under_jit_spoils_the_weights():
+    table = np.where(STATES[:, 0] > 0, np.nan, 0)
+    with pytest.raises(NonFiniteError):
+        drawn(SMALL, table, steps=2)
+    assert np.isnan(jax.jit(lambda table: drawn(SMALL, table, steps=2)[0].log_weights)(table)).all()
+
+
+def test_it_needs_neither_flax_nor_netket():
+    script = """
+import sys
+sys.modules.update(flax=None, netket=None)
+import jax, qsurrogate as qs
+sampler, key = qs.Sampler.of(lambda h, spins: h * spins.sum(1), qs.spins.FullSpace(4)), jax.random.key(0)
+print(jax.eval_shape(lambda: sampler.sample(key, sampler.init(key, 1.0), 1.0))[0].spins.shape)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(128, 8, 4)"
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: qs.Sampler.of(None, SPACE), InputError, "function"),
+        (lambda: qs.Sampler.of(look_up, 12), InputError, "FullSpace"),
+        (lambda: qs.Sampler.of(look_up, SPACE, power=0), InputError, "power"),
+        (lambda: qs.Sampler.of(look_up, SPACE, edges=[(0, 12)]), InputError, "edges"),
+        (lambda: drawn(qs.Sampler.of(lambda _, spins: 1.0 * spins, SPACE), NOISE), InputError, "shape"),
+        (lambda: drawn(SMALL, NOISE, steps=0), InputError, "n_samples"),
+        (lambda: drawn(SMALL, NOISE, steps=10**9), TooLargeError, "GiB"),
+    ],
+)
+def test_bad_input_names_its_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
