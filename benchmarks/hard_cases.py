@@ -166,3 +166,26 @@ TUNED_ON = [
     Case("hole of 8 sites", 32, hole, part=8, sector=True),
     Case("needle", 20, needle, sector=True, d_max=0),
 ]
+
+
+def shell(strength, n, m, first, second):
+    """A boost at one distance from the pattern, a sixth of the sites."""
+    return strength * n * np.isclose(m, 1 - 2 * (n // 6) / n)
+
+
+def two_holes(strength, n, m, first, second):
+    return strength * n * (np.abs(first) == 1)
+
+
+# These were written afterwards, and nothing was tuned on them.
+FRESH = [
+    Case("sixth power", 40, power(6), weight=0.2),
+    Case("ring and fourth power", 80, power(4), weight=0.5, bond=0.15),
+    Case("fifth power", 28, power(5), weight=0.6, sector=True, d_max=3),
+    Case("ring and light peak", 36, peak(0.9), weight=0.1, bond=0.4),
+    Case("ring and wide peak", 40, peak(0.6), weight=0.5, bond=0.25, sector=True, d_max=0),
+    Case("light hole of 10 sites", 100, hole, weight=0.08, part=10),
+    Case("two holes of 9 sites", 50, two_holes, weight=0.2, part=9, bond=0.3, sector=True, d_max=2),
+    Case("shell", 24, shell, weight=0.25),
+    Case("light needle", 20, needle, weight=0.1, bond=0.2),
+]

@@ -37,3 +37,15 @@ def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Arra
         out_specs=rows,
         check_vma=False,
     )(key, split, whole)
+
+
+def on_mesh(tree: Any) -> Any:
+    """Copies to every device the leaves that are not on the mesh yet. JAX would compile anew for those."""
+
+    def placed(leaf: Any) -> Any:
+        if mesh.empty or not jax.typeof(leaf).sharding.mesh.empty or isinstance(leaf, jax.core.Tracer):
+            return leaf
+        return jax.device_put(leaf, PartitionSpec())
+
+    mesh = jax.sharding.get_abstract_mesh()
+    return jax.tree.map(placed, tree)

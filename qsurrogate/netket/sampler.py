@@ -11,7 +11,7 @@ import netket as nk
 from qsurrogate._checks import check_count
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError
-from qsurrogate.markov.sharding import shard
+from qsurrogate.markov.sharding import on_mesh, shard
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.netket import spaces
 from qsurrogate.netket.rule import SurrogateRule
@@ -62,7 +62,8 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
         return self.rule.core.replace(n_chains=self.n_batches, reset_chains=self.reset_chains, **options)
 
     def _psi(self, machine: Any, parameters: Any) -> Wavefunction:
-        return Wavefunction(parameters, _Chunked(machine, self.chunk_size), spaces.levels(self.hilbert), self.dtype)
+        model = _Chunked(machine, self.chunk_size)
+        return Wavefunction(on_mesh(parameters), model, spaces.levels(self.hilbert), self.dtype)
 
     def init_state(self, machine: Any, parameters: Any, seed: Any = None) -> SurrogateState:
         return _init(self, self._psi(machine, parameters), nk.jax.PRNGKey(seed))
