@@ -67,7 +67,8 @@ class Probe:
 
         @jax.jit
         def batch(setting, key, state, variables):
-            with mock.patch.multiple(constants, **setting):
+            # The diagnostics are jitted, so their cache would keep hold of these constants.
+            with mock.patch.multiple(constants, **setting), mock.patch.object(qs.Sampler, "diagnostics", lambda *_: 0):
                 return self.sampler.batch(key, state, variables, 8)
 
         self.batch = batch
