@@ -3,8 +3,8 @@
 python benchmarks/ablation.py [a constant's name ...]
 
 An error is the RMS over seeds and batches, in standard deviations of the observable, on a distribution of
-hard_cases.py. "Abrupt" is the first three batches after its parameters replace others, and "growing" is 16 batches
-in which its planted weight grows from nothing. A speed is effective samples per second, over those with all constants on.
+hard_cases.py. "Abrupt" is the first two batches after its parameters replace others, and "growing" is 20 batches
+in which its planted weight grows from little. A speed is effective samples per second, over those with all constants on.
 """
 
 import sys
@@ -31,8 +31,7 @@ OFF = {
     "STRIDE_FADING": 0,
     "LEAP": NEVER,
     "PATIENCE": 1,
-    "IMPROVEMENT": 1,
-    "SEARCH_ROUNDS": 0,
+    "SEARCH_ROUNDS": 1,
     "RIDGE": 0,
     "OUTLIER": NEVER,
     "EXPLORING": 1,
@@ -55,8 +54,13 @@ OFF = {
     "LOW_ACCEPTANCE": 1 / NEVER,
     "MOST_SWEEPS": 2,
 }
-SEEDS = range(5)
-HARD = ("cubic, 60", "ring and narrow peak, 30", "needle, 20 in a sector")
+SEEDS = range(10)
+HARD = [
+    hard_cases.Case("cubic", 40, hard_cases.power(3)),
+    hard_cases.Case("ring and narrow peak", 24, hard_cases.peak(1.5), bond=0.6),
+    hard_cases.Case("hole of 10 sites", 20, hard_cases.hole, part=10),
+    hard_cases.Case("needle", 16, hard_cases.needle, sector=True),
+]
 
 
 class Probe:
@@ -88,7 +92,7 @@ def hard(case):
     probe = Probe(hard_cases.Planted(), qs.Sector(case.n, case.n // 2) if case.sector else qs.spins.FullSpace(case.n))
     final = case.table(case.strength)
     spread = np.sqrt(np.sum(special.softmax(case.log_sums + final) * (final - case.exact()) ** 2))
-    ramp = [case.table(case.strength * share) for share in np.linspace(0.7, 1, 16)]
+    ramp = [case.table(case.strength * share) for share in np.linspace(0.5, 1, 16)]
 
     def error(setting, before, tables):
         exact = [np.sum(special.softmax(case.log_sums + table) * final) for table in tables]
@@ -97,8 +101,10 @@ def hard(case):
         return np.mean((case.observable(np.array(runs)).mean((2, 3)) - exact) ** 2) / spread**2
 
     def errors(setting):
-        abrupt = [error(setting, [case.earlier(start)], [final] * 3) for start in hard_cases.STARTS[1:]]
-        growing = error(setting, [case.variables(ramp[0]), case.variables(ramp[1])], ramp)
+        # One jump comes after a short step, and the other after a jump.
+        flat, starts = case.earlier("from flat"), (case.variables(final / 1000), case.earlier("from the pattern"))
+        abrupt = [error(setting, [flat, start], [final] * 2) for start in starts]
+        growing = error(setting, [case.variables(ramp[0]), case.variables(ramp[1])], ramp[2:] + [final] * 6)
         return np.sqrt([np.mean(abrupt), growing])
 
     return errors
@@ -106,7 +112,7 @@ def hard(case):
 
 def speed(model, space, graph, snapshots):
     probe, edges = Probe(model, space, graph.edges()), np.array(graph.edges())
-    history = jax.device_put([*snapshots, *snapshots[::-1]] * 4)
+    history = jax.device_put([*snapshots, *snapshots[::-1]] * 3)
 
     def rate(setting):
         samples, seconds = probe.run(setting, 0, history)
@@ -124,16 +130,20 @@ def like(value, pattern):
 if __name__ == "__main__":
     on = {name: value for name, value in vars(constants).items() if name.isupper()}
     assert on.keys() == OFF.keys()
-    errors = [hard(case) for case in hard_cases.TUNED_ON if str(case) in HARD]
+    errors = [hard(case) for case in HARD]
     trained = [case for case in CASES if str(case) in ("Heisenberg-RBM-100", "J1J2-RBM-36")]
     speeds = [speed(c.model, qs.Sector(c.side**2, c.side**2 // 2), c.graph, c.snapshots()) for c in trained]
     rough = DeepNet().init(jax.random.key(0), np.ones((1, 36)))
-    speeds.append(speed(DeepNet(), qs.spins.FullSpace(36), nk.graph.Square(6), [rough] * 8))
+    rougher = [
+        {"params": rough["params"] | {"Dense_4": jax.tree.map(lambda leaf: 3 * leaf, rough["params"]["Dense_4"])}}
+    ]
+    speeds.append(speed(DeepNet(), qs.spins.FullSpace(36), nk.graph.Square(6), rougher * 8))
     print_machine("netket")
-    print_header("off", "abrupt errors", "growing errors", *trained, "random deep net")
-    usual = [rate(on) for rate in speeds]
+    print_header("off", "abrupt errors", "growing errors", *trained, "rough deep net")
+    for rate in speeds:
+        rate(on)
     for name in ["nothing", *(sys.argv[1:] or OFF)]:
         setting = on | {name: like(OFF[name], on[name])} if name in on else on
         found = np.transpose([error(setting) for error in errors])
-        ratios = [f"{rate(setting) / base:.2f}" for rate, base in zip(speeds, usual, strict=True)]
+        ratios = [f"{rate(setting) / rate(on):.2f}" for rate in speeds]
         print_row(name, *(", ".join(f"{value:.2f}" for value in row) for row in found), *ratios)

@@ -9,7 +9,6 @@ NaN, or if its energy by full summation is more than 2 above the best seed of ei
 import contextlib
 import io
 import sys
-import time
 
 import jax
 import netket as nk
@@ -48,12 +47,9 @@ def final_energies(sampler, j2, seeds=SEEDS):
 
 if __name__ == "__main__":
     print_machine("netket")
-    print_header("J2", "sampler", f"lost, of {len(SEEDS)}", "median energy", "seconds a run")
+    print_header("J2", "best energy", *(f"{name}: {figure}" for name in SAMPLERS for figure in ("lost", "median")))
     for j2 in map(float, sys.argv[1:] or [0.4, 0.5, 0.6]):
-        found = {}
-        for name, sampler in SAMPLERS.items():
-            start = time.perf_counter()
-            found[name] = final_energies(sampler, j2), (time.perf_counter() - start) / len(SEEDS)
-        best = np.nanmin([energies for energies, _ in found.values()])
-        for name, (energies, taken) in found.items():
-            print_row(j2, name, np.sum(~(energies <= best + 2)), f"{np.nanmedian(energies):.2f}", taken)
+        found = np.array([final_energies(sampler, j2) for sampler in SAMPLERS.values()])
+        best = np.nanmin(found)
+        figures = [(np.sum(~(energies <= best + 2)), f"{np.nanmedian(energies):.2f}") for energies in found]
+        print_row(j2, f"{best:.2f}", *figures[0], *figures[1])

@@ -10,7 +10,6 @@ SURPRISE = 5  # a step of the parameters this many times the usual one is abrupt
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
 LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
 PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins
-IMPROVEMENT = 0.97  # of the fit's error; less of a fall is the noise of a few hundred scouts
 SEARCH_ROUNDS = 10  # of a sweep each: one whole life of every explorer, and two for bridges to be measured
 
 # The fit

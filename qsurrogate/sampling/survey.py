@@ -61,7 +61,7 @@ class Surveyor(Pytree):
             rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges, 1)
             exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
             found, news = self._round(jax.random.fold_in(key, number), log_density, found, rates, exploring)
-            improved = fitting & (found.findings.error < constants.IMPROVEMENT * best)
+            improved = fitting & (found.findings.error < best)
             left = jnp.where(improved, search + constants.PATIENCE, left - 1)
             left = jnp.where(abrupt & news, jnp.maximum(left, search // 2), left)
             return number + 1, left.astype(jnp.int32), jnp.minimum(best, found.findings.error), found

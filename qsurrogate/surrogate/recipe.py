@@ -1,6 +1,6 @@
 """The paper's way to fit a surrogate (its section S3), which needs no samples of ρ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,6 @@ import optax
 from qsurrogate._checks import check_count, spin_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
-from qsurrogate.models.rbm import Params
 from qsurrogate.spins import Sector, check_inside, flip_masks, pair_masks, space_of
 from qsurrogate.surrogate.data import checked_data
 from qsurrogate.surrogate.fitting import fit
@@ -19,7 +18,7 @@ LogDensity = Callable[[jax.Array], jax.Array]
 
 
 @jax.jit(static_argnames="sector")
-def rbm_seeds(params: Params, *, sector: Sector | None = None) -> jax.Array:
+def rbm_seeds(params: Mapping[str, jax.Array], *, sector: Sector | None = None) -> jax.Array:
     """The 2m + 1 configurations that each maximise one factor of an RBM, within `sector` if given."""
     scores = jnp.concatenate([-params["a"][None], params["W"].T, -params["W"].T]).real
     if sector is None:

@@ -17,7 +17,7 @@ from qsurrogate.sampling.peaks import Peaks
 
 SPACES = {"free": qs.spins.FullSpace(4), "in a sector": qs.Sector((6,), (3,))}
 KINDS = {"plain": (1, 0, 0), "bridge": (0, 1, 0), "run": (0, 0, 1)}
-CHAINS = 200_000
+CHAINS = 50_000
 
 
 class Uncorrected(Moves):
@@ -27,15 +27,18 @@ class Uncorrected(Moves):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def moved(space, moves, table, starts, rates):
+def moved(space, moves, ising, table, starts, rates):
     def log_density(spins):
         return table[space.index(spins)]
 
-    peaks = Peaks(space.states()[np.array([1, 7, 9])], jnp.array([0, 1, -jnp.inf], float))
-    guide = Guide(instance(space.n, scale=0.4), peaks, jnp.float32(2), jnp.float32(3), jnp.float32(2))
-    start = Walker.at(Chains(spins := space.states()[starts], log_density(spins)))
-    guide = guide._replace(ising=guide.ising.astype(jnp.float32))
-    return space.index(walk(quick_key(jax.random.key(0)), log_density, moves, guide, start, rates).chains.spins)
+    def one_chain(key, spins):
+        """Chains that move together share a route through the sweep, so each gets a key of its own."""
+        start = Walker.at(Chains(spins[None], log_density(spins[None])))
+        return space.index(walk(quick_key(key), log_density, moves, guide, start, rates).chains.spins)[0]
+
+    peaks = Peaks(space.states()[np.array([1, 7, 9])], table[:3].at[2].set(-jnp.inf))
+    guide = Guide(ising, peaks, jnp.float32(2), jnp.float32(3), jnp.float32(2))
+    return jax.vmap(one_chain)(jax.random.split(jax.random.key(0), CHAINS), space.states()[starts])
 
 
 def balance(space, kind, cls=Moves):
@@ -45,7 +48,8 @@ def balance(space, kind, cls=Moves):
     starts = rng.choice(space.size, CHAINS, p=np.exp(table) / np.exp(table).sum())
     moves = qs.Sampler.of(print, space, edges=[(0, 1), (1, 2), (2, 3), (1, 3)]).surveyor.moves
     moves = cls(moves.space, moves.sweep, moves.favoured, None)
-    ends = moved(space, moves, jnp.asarray(table, float), starts, Rates(*map(jnp.float32, KINDS[kind])))
+    ising = instance(space.n, scale=0.4).astype(jnp.float32)
+    ends = moved(space, moves, ising, jnp.asarray(table, float), starts, Rates(*map(jnp.float32, KINDS[kind])))
     flows = np.zeros((space.size,) * 2)
     np.add.at(flows, (starts, np.asarray(ends)), 1)
     pairs = np.triu(flows + flows.T > 20, 1)

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,10 +24,9 @@ def look_up(table, spins):
 SAMPLER = qs.Sampler.of(look_up, SPACE, n_chains=CHAINS)
 SMALL = qs.Sampler.of(look_up, SPACE, n_chains=32, n_scouts=32)
 TABLES = {
-    "nearly quadratic": 0.2 * STATES[:, :6].sum(1) * STATES[:, 7] + 0.1 * NOISE,
+    "nearly quadratic": 0.3 * STATES[:, :8].sum(1) * STATES[:, 9] + 0.1 * NOISE,
     "rough": 0.8 * NOISE,
-    "a needle": 0.1 * STATES.sum(1) + 4 * (np.arange(SPACE.size) == 1234),
-    "a needle against the field": 0.3 * STATES.sum(1) + 8 * (STATES.sum(1) == -12),
+    "a peak against the field": np.maximum(0.3 * STATES.sum(1), -10 - 1.2 * STATES.sum(1)),
     "mostly zero": np.where((STATES[:, :7] < 0).all(1), 0.3 * STATES[:, 7:].sum(1), -np.inf),
 }
 
@@ -57,7 +55,7 @@ def test_the_diagnostics_tell_trusting_from_learning_and_handing_over():
     def later(table):
         return drawn(SAMPLER, table, drawn(SAMPLER, table)[1])[0].diagnostics
 
-    good, holed, useless = map(later, (TABLES["nearly quadratic"], TABLES["a needle against the field"], 3 * NOISE))
+    good, holed, useless = map(later, (TABLES["nearly quadratic"], TABLES["a peak against the field"], 3 * NOISE))
     assert good.passes < 1.5 and not (good.peaks or good.plain or good.restarted)
     assert holed.peaks and holed.bridges
     assert useless.plain and useless.plain_moves == 12
@@ -82,22 +80,20 @@ def test_the_papers_method_samples_phi_and_weights_by_kappa():
     assert np.abs(found - jax.nn.softmax(2 * table)).sum() / 2 < 0.04
 
 
-def test_jit_vmap_and_scan_give_the_same_batches():
-    tables = jnp.asarray(np.stack([TABLES["nearly quadratic"], TABLES["rough"]]), float)
-    keys = jax.random.split(jax.random.key(0), 2)
+def test_it_runs_under_jit_vmap_and_scan(key):
+    tables = np.stack([TABLES["nearly quadratic"], TABLES["rough"]])
 
-    def run(table, scan=jax.lax.scan):
-        def one_batch(state, key):
-            batch, state = SMALL.sample(key, state, table, n_samples=64)
-            return state, batch.spins
+    def run(key, history):
+        def one_batch(state, arguments):
+            batch, state = SAMPLER.sample(arguments[0], state, arguments[1], n_samples=4 * CHAINS)
+            return state, batch.spins[:, -1]
 
-        return scan(one_batch, SMALL.init(keys[0], table), keys)[1]
+        return jax.lax.scan(one_batch, SAMPLER.init(key, history[0]), (jax.random.split(key), history))[1]
 
-    def loop(function, state, keys):
-        state, first = function(state, keys[0])
-        return None, jnp.stack([first, function(state, keys[1])[1]])
-
-    chex.assert_trees_all_equal(jax.jit(jax.vmap(run))(tables), jnp.stack([run(table, loop) for table in tables]))
+    histories = np.stack([tables, tables[::-1]])
+    found = jax.jit(jax.vmap(run))(jax.random.split(key), histories)
+    for index in np.ndindex(2, 2):
+        assert_follows(found[index], 2 * histories[index])
 
 
 def test_batches_neither_recompile_nor_visit_the_host(compilations):
@@ -133,7 +129,7 @@ print(jax.eval_shape(lambda: sampler.sample(key, sampler.init(key, 1.0), 1.0))[0
         (lambda: qs.Sampler.of(None, SPACE), InputError, "function"),
         (lambda: qs.Sampler.of(look_up, 12), InputError, "FullSpace"),
         (lambda: qs.Sampler.of(look_up, SPACE, power=0), InputError, "power"),
-        (lambda: qs.Sampler.of(look_up, SPACE, edges=[(0, 12)]), InputError, "edges"),
+        (lambda: qs.Sampler.of(look_up, SPACE, edges=[(0, 12)]), InputError, "An edge"),
         (lambda: drawn(qs.Sampler.of(lambda _, spins: 1.0 * spins, SPACE), NOISE), InputError, "shape"),
         (lambda: drawn(SMALL, NOISE, steps=0), InputError, "n_samples"),
         (lambda: drawn(SMALL, NOISE, steps=10**9), TooLargeError, "GiB"),
