@@ -4,7 +4,8 @@ python benchmarks/ablation.py [a constant's name ...]
 
 An error is the RMS over seeds and batches, in standard deviations of the observable, on a distribution of
 hard_cases.py. "Abrupt" is the first two batches after its parameters replace others, and "growing" is 20 batches
-in which its planted weight grows from little. A speed is effective samples per second, over those with all constants on.
+in which its planted weight grows from little. A speed is effective samples per second,
+over those with all constants on.
 """
 
 import sys
@@ -28,6 +29,7 @@ OFF = {
     "BURN_IN": 4,
     "BURN_IN_SWEEPS": 0,
     "SURPRISE": NEVER,
+    "RENEWAL": NEVER,
     "STRIDE_FADING": 0,
     "LEAP": NEVER,
     "PATIENCE": 1,
@@ -54,7 +56,7 @@ OFF = {
     "LOW_ACCEPTANCE": 1 / NEVER,
     "MOST_SWEEPS": 2,
 }
-SEEDS = range(10)
+SEEDS = range(6)
 HARD = [
     hard_cases.Case("cubic", 40, hard_cases.power(3)),
     hard_cases.Case("ring and narrow peak", 24, hard_cases.peak(1.5), bond=0.6),

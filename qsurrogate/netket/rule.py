@@ -16,6 +16,8 @@ from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.sampling.moves import hop
 
+_OPTIONS = {"structure", "surrogate", "sweeps", "block_size", "n_scouts", "tempering"}
+
 
 class SurrogateRule(nk.sampler.rules.MetropolisRule):
     """The moves of a `SurrogateSampler`. NetKet's own samplers refuse it, since they cannot hand over to plain moves.
@@ -52,9 +54,13 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         hamiltonian: Any = None,
         **options: Any,
     ) -> None:
+        if unknown := sorted(options.keys() - _OPTIONS):
+            raise InputError(f"`{unknown[0]}` is no option here. `help(qs.netket.SurrogateRule)` lists them.")
         space, n = spaces.space(hilbert), hilbert.size
         places = n // getattr(hilbert, "n_spin_subsectors", 1)
         if graph is not None:
+            if not isinstance(graph, nk.graph.AbstractGraph):
+                raise InputError("`graph` must be a NetKet graph. Pass pairs of sites as `clusters`.")
             if graph.n_nodes not in (n, places):
                 raise InputError(f"`graph` has {graph.n_nodes} nodes, but the Hilbert space has {n} sites.")
             options |= {"edges": [edge for edge in graph.edges() if edge[0] != edge[1]], "copies": n // graph.n_nodes}

@@ -83,7 +83,8 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
         chain_length: int = 1,
         return_log_probabilities: bool = False,
     ) -> tuple[Any, SurrogateState]:
-        state = state or self.reset(machine, parameters)
+        if state is None or state.rule_state.core.trail.is_blank():
+            state = self.reset(machine, parameters, state)
         # The discarded and the kept part of a batch differ in length. With room for either, they compile once.
         room = max(chain_length, min(256, 2**23 // state.σ.size))
         record, state = _advance(self, self._psi(machine, parameters), state, chain_length, room)
@@ -176,5 +177,6 @@ def MetropolisSurrogate(
         64
     """
     theirs = {name: options.pop(name) for name in options.keys() & _NETKET_OPTIONS}
-    options.setdefault("tempering", n_replicas is not None or betas is not None)
+    replicas = 1 if n_replicas is None else check_count("n_replicas", n_replicas)
+    options.setdefault("tempering", replicas > 1 or betas is not None)
     return SurrogateSampler(hilbert, SurrogateRule(hilbert, hamiltonian=hamiltonian, **options), **theirs)

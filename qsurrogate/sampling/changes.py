@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from qsurrogate._checks import concrete
 from qsurrogate.markov.sharding import shard
 from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Chains, LogDensity
-from qsurrogate.sampling.explorers import Explorers
 from qsurrogate.sampling.survey import Survey, Surveyor
 
 SEARCHES = 500  # batches of random configurations in which to look for a non-zero amplitude
@@ -25,6 +26,10 @@ class Trail(NamedTuple):
     def blank(cls) -> "Trail":
         return cls(jnp.full(_BINS, jnp.nan, jnp.float32), jnp.float32(0))
 
+    def is_blank(self) -> bool:
+        """Whether no batch has begun, as far as the host can tell."""
+        return (sketch := concrete(self.sketch)) is not None and bool(np.isnan(sketch[0]))
+
     def followed(self, params: Any) -> tuple["Trail", jax.Array]:
         """The trail at `params`, and whether the step there was out of the ordinary."""
         leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(params)]
@@ -32,7 +37,7 @@ class Trail(NamedTuple):
         flat = jnp.nan_to_num(jnp.concatenate([jnp.zeros(1, jnp.float32), *numbers]), posinf=0, neginf=0)
         sketch = jnp.pad(flat, (0, -len(flat) % _BINS)).reshape(-1, _BINS).sum(0)
         step = jnp.linalg.norm(sketch - self.sketch)
-        surprise = ~(step <= constants.SURPRISE * self.stride)
+        surprise = ~(step <= jnp.minimum(constants.SURPRISE * self.stride, constants.RENEWAL * jnp.linalg.norm(sketch)))
         return Trail(sketch, jnp.fmax(step, constants.STRIDE_FADING * self.stride)), surprise
 
 
@@ -43,11 +48,11 @@ def catch_up(
 
     If it did, half of the scouts and all explorers start from random configurations, the other scouts from the chains.
     """
-    groups = [survey.scouts, survey.explorers.chains, survey.guide.peaks, Chains(spins, jnp.zeros(len(spins)))]
+    explorers = survey.explorers
+    groups = [survey.scouts, explorers.chains, explorers.neighbours, survey.guide.peaks, (spins, jnp.zeros(len(spins)))]
     old = Chains(*map(jnp.concatenate, zip(*groups, strict=True)))
-    count = len(survey.scouts.spins)
-    cuts = [count, count + len(survey.explorers.ages), len(old.spins) - len(spins)]
-    rows = jnp.arange(len(old.spins))
+    cuts, rows = np.cumsum([len(group[0]) for group in groups[:-1]]), np.arange(len(old.spins))
+    count = cuts[0]
     random, following = (rows < cuts[1]) & ((rows >= count) | (rows % 2 == 0)), (rows < count) & (rows % 2 == 1)
     search_key, copy_key = jax.random.split(key)
 
@@ -59,8 +64,10 @@ def catch_up(
         tries = carry[0]
         candidates = jax.lax.cond(tries > 0, scattered, lambda _: old.spins, jax.random.fold_in(search_key, tries))
         values = log_density(shard(candidates))
-        change = values[:count] - survey.scouts.log_density
-        abrupt = surprise | ~(jnp.mean(jnp.abs(change - change.mean())) < constants.LEAP)
+        scouts, here, beside = jnp.split(values - old.log_density, cuts)[:3]
+        # Scouts that a sharp φ holds in one place all change alike. The slope to a neighbour still tells.
+        slopes = jnp.where(explorers.chains.log_density > -jnp.inf, jnp.nan_to_num(beside - here), 0)
+        abrupt = surprise | ~(jnp.maximum(abs(scouts - scouts.mean()).mean(), abs(slopes).mean()) < constants.LEAP)
         return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Chains(candidates, values)
 
     tries, _, found = jax.lax.while_loop(
@@ -70,20 +77,16 @@ def catch_up(
     # Only a new start may copy from a chain.
     donors = jax.random.choice(copy_key, len(rows), rows.shape, p=(alive & (abrupt | (rows < count))).astype(float))
     revived = Chains(*(part[donors] for part in found)).where(jnp.isneginf(found.log_density) & alive.any(), found)
-    scouts, explorers, _, chains = (
+    scouts, roaming, _, _, chains = (
         Chains(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
     )
-    heights = jnp.where(~abrupt & (survey.guide.peaks[1] > -jnp.inf), found[1][cuts[1] : cuts[2]], -jnp.inf)
+    heights = jnp.where(~abrupt & (survey.guide.peaks[1] > -jnp.inf), found[1][cuts[2] : cuts[3]], -jnp.inf)
     guide = survey.guide._replace(peaks=survey.guide.peaks._replace(log_density=heights))
     if not surveyor.fixed:
         # The old φ is kept as far as it still predicts the target at random configurations.
         guess, truth = -guide.ising.energy(scouts.spins[::2]), scouts.log_density[::2]
         slope = jnp.nan_to_num(jnp.mean((guess - guess.mean()) * (truth - truth.mean())) / jnp.var(guess))
         guide = guide._replace(ising=guide.ising.scaled(jnp.where(abrupt, slope.clip(0, 1), 1)))
-    ages = jnp.where(abrupt, 0, survey.explorers.ages)
+    explorers = explorers._replace(chains=roaming, ages=jnp.where(abrupt, 0, explorers.ages))
     broken = ~jnp.all(found.log_density < jnp.inf)
-    return (
-        survey._replace(scouts=scouts, explorers=Explorers(explorers, ages), guide=guide, broken=broken),
-        chains,
-        abrupt,
-    )
+    return survey._replace(scouts=scouts, explorers=explorers, guide=guide, broken=broken), chains, abrupt

@@ -7,6 +7,7 @@ benchmarks/ablation.py switches each off in turn. A sweep of plain moves is n of
 BURN_IN = 16  # samples that are dropped; bridges need that many to share the chains out among the modes
 BURN_IN_SWEEPS = 6  # of plain moves in those, as many as NetKet makes before it keeps a sample
 SURPRISE = 5  # a step of the parameters this many times the usual one is abrupt
+RENEWAL = 0.25  # so is a step of this share of their length, even in a series of such jumps
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
 LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
 PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins

@@ -21,6 +21,7 @@ COUNT = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples 
 class Explorers(NamedTuple):
     chains: Chains
     ages: jax.Array  # in sweeps of n moves
+    neighbours: Chains  # what each was last offered
 
     def _kinds(self) -> np.ndarray:
         """0 starts beside a scout or witness with a large κ, and the others at random. 3 does not climb."""
@@ -49,9 +50,8 @@ class Explorers(NamedTuple):
 
         start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))
         walker = walk(key, lambda spins: aim(spins, log_density(spins)), moves, guide, start, Rates(steps))
-        spins, aims = walker.chains
-        chains = Chains(spins, (aims - aim(spins, 0)) / power)
-        return Explorers(chains, self.ages + steps / moves.space.n), walker.tally.broken.any()
+        chains, offered = (Chains(v, (aims - aim(v, 0)) / power) for v, aims in (walker.chains, walker.offered))
+        return Explorers(chains, self.ages + steps / moves.space.n, offered), walker.tally.broken.any()
 
     def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> "Explorers":
         """Those that have rested start again from the best of `leads` or from `random`, unless they are witnesses."""
@@ -60,4 +60,4 @@ class Explorers(NamedTuple):
         done = (self.overdue() >= 0) & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
         starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
-        return Explorers(starts.where(done, self.chains), shard(jnp.where(done, 0, self.ages)))
+        return self._replace(chains=starts.where(done, self.chains), ages=shard(jnp.where(done, 0, self.ages)))

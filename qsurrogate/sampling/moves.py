@@ -11,6 +11,7 @@ from qsurrogate import markov
 from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import drawn, random_index, standard_key
 from qsurrogate.circuits.measurement import draw
+from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov import Repeat, Restricted
 from qsurrogate.markov.combinators import when
@@ -67,6 +68,11 @@ class Moves(Pytree):
     favoured: Any  # three plain moves in four: a function like `hop`, or None
     proposal: Proposal | None  # in the middle of a run
 
+    @property
+    def can_bridge(self) -> bool:
+        """A bridge needs uniform draws and their number, which a user's own constraint does not give."""
+        return not isinstance(self.space, Constrained)
+
     def _inside(self, proposal: Proposal) -> Proposal:
         return Restricted(proposal, self.space) if isinstance(self.space, Constrained) else proposal
 
@@ -87,8 +93,10 @@ class Moves(Pytree):
             return self._small().move(key, ising, spins, None)[0], jnp.zeros(len(spins), jnp.float32)
 
         def favoured(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            proposed, correction = self.favoured(key, spins)
-            return self._kept(spins, proposed.astype(spins.dtype)), correction.astype(jnp.float32)
+            if not isinstance(move := self.favoured(key, spins), tuple) or jnp.shape(move[0]) != spins.shape:
+                raise InputError("`moves` must return new spins of the same shape, and a correction or None.")
+            correction = jnp.zeros(len(spins)) + (0 if move[1] is None else move[1])
+            return self._kept(spins, move[0].astype(spins.dtype)), correction.astype(jnp.float32)
 
         if self.favoured is None:
             return small(key)

@@ -28,7 +28,7 @@ from qsurrogate.sampling.changes import Trail, catch_up
 from qsurrogate.sampling.moves import Guide, Moves, hop
 from qsurrogate.sampling.plan import Findings
 from qsurrogate.sampling.survey import Survey, Surveyor
-from qsurrogate.spins import Constrained, Space
+from qsurrogate.spins import Space
 from qsurrogate.surrogate import Structure
 
 
@@ -120,7 +120,7 @@ class Sampler(Pytree):
             edges: the pairs of neighbouring sites in a lattice. The fit then settles sooner, and exchanges favour them.
             copies: the spins form this many equal runs, each with the lattice of `edges`.
             moves: plain moves to favour instead. It maps a key and spins to new spins and, of shape (chains,), the
-                log of the chance of the reverse move over that of the move.
+                log of the chance of the reverse move over that of the move, or None if they are equal.
             structure: sparse, tied or higher-order coefficients for φ.
             surrogate: a fixed Ising model to use instead of a fitted one.
             sweeps: fixes the classical sweeps in a run. With 0, every move is one step of `proposal`.
@@ -147,8 +147,10 @@ class Sampler(Pytree):
         if not isinstance(space, Space):
             raise InputError(f"`space` must be a `qs.spins.FullSpace(n)` or a `qs.Sector`, but is {space!r}.")
         n, sector = check_count("n", space.n), space.sector
-        check_range("power", power, above=0)
-        check_range("effort", effort, above=0)
+        for name, value in {"power": power, "effort": effort}.items():
+            check_range(name, 0 if value is None else value, above=0)
+        if tempering and not second_test:
+            raise InputError("`tempering` needs the second test. Leave one of the two options out.")
         if proposal is not None or block_size is not None:
             proposal = sized(proposal, n, sector, block_size)
             markov.metropolis.check_arguments(proposal, Ising.zeros(n))
@@ -179,7 +181,7 @@ class Sampler(Pytree):
             whole_shares(check_count("n_scouts", n_scouts, 16)),
             None if sweeps is None else check_count("sweeps", sweeps, 0 if proposal else 1),
             second_test,
-            tempering and not isinstance(space, Constrained),
+            tempering and all_moves.can_bridge,
             reset_chains,
         )
 
@@ -215,7 +217,7 @@ class Sampler(Pytree):
         length = zero + 2 * self.surveyor.moves.sweep.blocks_per_sweep
         survey = Survey(
             blank(self.n_scouts),
-            explorers.Explorers(blank(count), shard(jnp.zeros(count, jnp.float32))),
+            explorers.Explorers(blank(count), shard(jnp.zeros(count, jnp.float32)), blank(count)),
             Guide(self.start, peaks.Peaks(*blank(peaks.PLACES)), zero, length, zero + 8),
             Findings(*[zero] * len(Findings._fields)),
             jnp.bool(False),
@@ -261,7 +263,10 @@ class Sampler(Pytree):
         reset_key, change_key, survey_key = jax.random.split(quick_key(key), 3)
         spins = self.space.random(reset_key, self.n_chains) if self.reset_chains else state.chains.spins
         trail, surprise = state.trail.followed(jax.lax.stop_gradient(params))
-        survey, chains, abrupt = catch_up(change_key, log_density, self.surveyor, state.survey, spins, surprise)
+        survey = state.survey
+        if self.surveyor.fixed:  # A loaded state may bring another φ.
+            survey = survey._replace(guide=survey.guide._replace(ising=self.start))
+        survey, chains, abrupt = catch_up(change_key, log_density, self.surveyor, survey, spins, surprise)
         exploring = adapt * jnp.maximum(state.steps, constants.EXPLORING)
         survey = self.surveyor.survey(survey_key, log_density, survey, abrupt, exploring)
         # Without the second test, every refit changes what the chains sample.

@@ -18,7 +18,6 @@ from qsurrogate.sampling.evidence import Evidence
 from qsurrogate.sampling.explorers import Explorers
 from qsurrogate.sampling.moves import Guide, Moves
 from qsurrogate.sampling.peaks import Peaks
-from qsurrogate.spins import Constrained
 from qsurrogate.surrogate import Structure, fit
 
 _MOST_ROUNDS = 100  # after an abrupt change; a target with countless peaks would have news for ever
@@ -42,7 +41,8 @@ class Surveyor(Pytree):
     fixed: bool = static()  # whether φ is the user's
 
     def rates(self, survey: Survey) -> Rates:
-        return plan.rates(survey.findings, survey.guide, self.moves.sweep.blocks_per_sweep)
+        rates = plan.rates(survey.findings, survey.guide, self.moves.sweep.blocks_per_sweep)
+        return rates._replace(bridges=rates.bridges * self.moves.can_bridge)
 
     def survey(self, key: jax.Array, log_density: LogDensity, start: Survey, abrupt: Any, steps: Any) -> Survey:
         """One round, in which explorers make at least `steps` moves, or no round if that is 0.
@@ -58,7 +58,7 @@ class Surveyor(Pytree):
             # In the search, any need for bridges is met in full, and one comes first to estimate log Σφ.
             needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.count() > 0)
             bridges = jnp.where(abrupt, needed, jnp.maximum(usual.bridges, constants.PROBING))
-            rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges, 1)
+            rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges * self.moves.can_bridge, 1)
             exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
             found, news = self._round(jax.random.fold_in(key, number), log_density, found, rates, exploring)
             improved = fitting & (found.findings.error < best)
@@ -113,8 +113,7 @@ class Surveyor(Pytree):
         """The peaks that are still holes, with the summits that matter, and whether any of those is news."""
         heavy = seen.harms(explorers.log_density, seen.explorers, guide.log_partition) > constants.WORTH
         summits = arrived & (heavy | (unexplained & (seen.explorers > constants.DWELL)))
-        # A bridge needs uniform draws and their number, which a user's own constraint does not give.
-        summits &= not isinstance(self.moves.space, Constrained)
+        summits &= self.moves.can_bridge
         peaks = guide.peaks.only(seen.peaks > seen.high).joined(Peaks(*explorers).only(summits))
         return peaks, (summits & unexplained).any()
 

@@ -103,7 +103,7 @@ class Setup(Pytree):
             moves=hamiltonian.moves(),
             structure=structure,
             sweeps=None if sweeps is None else 2 * check_count("sweeps", sweeps, minimum=0 if proposal else 1),
-            block_size=block_size,
+            block_size=block_size if proposal else None,
             second_test=second_test,
         )
         table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)

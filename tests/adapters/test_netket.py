@@ -141,6 +141,12 @@ def test_plain_moves_take_over_from_a_useless_surrogate(sampler):
     assert figures["log_kappa_spread"] > 1
 
 
+def test_a_state_that_was_never_reset_can_be_sampled(sampler):
+    variables = Table.of(0.4 * STATES.sum(1))
+    samples, _ = sampler.sample(Table(), variables, state=sampler.init_state(Table(), variables, 0))
+    assert samples.mean() == pytest.approx(np.tanh(0.8), abs=0.02)
+
+
 def test_chains_on_zero_amplitudes_find_the_support(sampler):
     support = (STATES[:, :9] < 0).all(1)
     state = assert_follows(sampler, Table(), Table.of(np.where(support, 0.4 * STATES[:, 9:].sum(1), -np.inf)))
@@ -212,6 +218,8 @@ def test_memory_grows_with_the_square_of_the_sites():
         (lambda: MetropolisQuantum(nk.hilbert.Qubit(40), block_size=30), qs.errors.TooLargeError, "Block"),
         (lambda: MetropolisSurrogate(SPINS, graph=nk.graph.Chain(5)), qs.errors.InputError, "5 nodes"),
         (lambda: MetropolisSurrogate(SPINS, surrogate=instance(5)), qs.errors.InputError, "6 spins"),
+        (lambda: MetropolisSurrogate(SPINS, graph=[(0, 1)]), qs.errors.InputError, "clusters"),
+        (lambda: MetropolisSurrogate(SPINS, second_test=False), qs.errors.InputError, "no option"),
         (lambda: MetropolisSurrogate(SPINS, n_chains=0), qs.errors.InputError, "n_chains"),
         (lambda: MetropolisSurrogate(SPINS, sweeps=0), qs.errors.InputError, "sweeps"),
         (

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import runpy
 import shutil
 import sqlite3
 
@@ -15,6 +16,7 @@ import qsurrogate as qs
 from qsurrogate import vmc
 
 EXPECTED = json.loads((DATA / "format-1/expected.json").read_text())
+even_ring = runpy.run_path(str(DATA / "format-1/parity.py"))["even_ring"]
 
 
 def hardware(folder):
@@ -28,6 +30,7 @@ SETUPS = {
     ),
     "quantum": lambda _: vmc.Setup.of(vmc.xxz(6, 1), qs.RBM(), qs.proposals.Trotter(), n_samples=64),
     "hardware": hardware,
+    "constrained": lambda _: vmc.Setup.of(even_ring(), qs.RBM(), n_samples=64),
 }
 
 

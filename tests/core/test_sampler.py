@@ -51,6 +51,12 @@ def test_the_first_batch_follows_the_model_whatever_came_before(name):
         assert batch.diagnostics.restarted
 
 
+def test_a_jump_is_noticed_where_only_the_neighbours_of_frozen_chains_show_it():
+    """The offset hides the step among the parameters, and the jump before it makes it no surprise."""
+    state = drawn(SAMPLER, 100 + 6 * STATES.sum(1), drawn(SAMPLER, 0 * NOISE)[1])[1]
+    assert_follows(drawn(SAMPLER, 100 + 0.4 * STATES.sum(1), state)[0].spins[:, -1], 0.8 * STATES.sum(1))
+
+
 def test_the_diagnostics_tell_trusting_from_learning_and_handing_over():
     def later(table):
         return drawn(SAMPLER, table, drawn(SAMPLER, table)[1])[0].diagnostics
@@ -129,6 +135,8 @@ print(jax.eval_shape(lambda: sampler.sample(key, sampler.init(key, 1.0), 1.0))[0
         (lambda: qs.Sampler.of(None, SPACE), InputError, "function"),
         (lambda: qs.Sampler.of(look_up, 12), InputError, "FullSpace"),
         (lambda: qs.Sampler.of(look_up, SPACE, power=0), InputError, "power"),
+        (lambda: qs.Sampler.of(look_up, SPACE, tempering=True, second_test=False), InputError, "needs the second"),
+        (lambda: drawn(qs.Sampler.of(look_up, SPACE, moves=lambda key, spins: spins), NOISE), InputError, "moves"),
         (lambda: qs.Sampler.of(look_up, SPACE, edges=[(0, 12)]), InputError, "An edge"),
         (lambda: drawn(qs.Sampler.of(lambda _, spins: 1.0 * spins, SPACE), NOISE), InputError, "shape"),
         (lambda: drawn(SMALL, NOISE, steps=0), InputError, "n_samples"),

@@ -12,6 +12,7 @@ import flax
 import jax
 import netket as nk
 import optax
+from parity import even_ring
 from qiskit_aer import AerSimulator
 
 import qsurrogate as qs
@@ -35,6 +36,7 @@ for name, setup in {
     ),
     "quantum": qs.vmc.Setup.of(qs.vmc.xxz(6, 1), qs.RBM(), qs.proposals.Trotter(), n_samples=64),
     "hardware": qs.vmc.Setup.of(qs.vmc.xxz(2, 1), qs.RBM(), device, n_samples=16),
+    "constrained": qs.vmc.Setup.of(even_ring(), qs.RBM(), n_samples=64),
 }.items():
     with contextlib.suppress(KeyboardInterrupt):
         qs.vmc.train(key, setup, checkpoint=folder / name, callback=interrupt)
