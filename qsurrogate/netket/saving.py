@@ -42,7 +42,7 @@ def _from_dict(state: SurrogateState, saved: dict[str, Any]) -> SurrogateState:
     else:
         core = core._replace(trail=core.trail.blank())
     state = state.replace(rule_state=state.rule_state._replace(core=core))
-    if np.shape(saved.get("σ"))[1:] != state.σ.shape[1:]:
+    if np.shape(saved.get("σ", ()))[1:] != state.σ.shape[1:]:
         return state
     rng = jax.random.wrap_key_data(placed(saved["rng"], jax.random.key_data(state.rng)))
     return state.replace(σ=placed(saved["σ"], state.σ), rng=rng)

@@ -35,7 +35,7 @@ class Rates(NamedTuple):
 class Tally(NamedTuple):
     """Counts for each chain."""
 
-    passes: jax.Array
+    passes: Any
     moved: jax.Array  # passes that led to a different state
     runs: jax.Array
     runs_offered: jax.Array  # runs that ended in a different state

@@ -27,7 +27,7 @@ class Explorers(NamedTuple):
         """0 starts beside a scout or witness with a large κ, and the others at random. 3 does not climb."""
         return np.arange(len(self.ages)) % 4
 
-    def _climbs(self) -> jax.Array:
+    def _climbs(self) -> np.ndarray:
         shortest, longest = constants.CLIMB
         return shortest + (longest - shortest) * np.linspace(0, 1, len(self.ages), dtype=np.float32)
 
@@ -45,7 +45,7 @@ class Explorers(NamedTuple):
         climbers = self.climbing() & (self._kinds() < 3)
         power, tilt = jnp.where(climbers, constants.HEIGHT + constants.TILT, 1), climbers * constants.TILT
 
-        def aim(spins: jax.Array, values: jax.Array) -> jax.Array:
+        def aim(spins: jax.Array, values: jax.Array | int) -> jax.Array:
             return power * values + tilt * guide.ising.energy(spins)
 
         start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))

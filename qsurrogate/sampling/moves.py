@@ -161,7 +161,7 @@ class Moves(Pytree):
             old, new = jnp.logaddexp(*chances)
             from_phi = lots[3] < chances[0, 0] - chances[1, 0]
             back, forth = jnp.where(jnp.stack([from_phi, to_phi]), estimates - guide.log_partition, 0)
-            return proposed, jnp.where(to_phi | (guide.peaks.count() > 0), old - new + forth - back, -jnp.inf)
+            return proposed, jnp.where(to_phi | (guide.peaks.listed() > 0), old - new + forth - back, -jnp.inf)
 
         proposed, correction = jax.lax.cond(bridging, bridge, run)
         return state._replace(spins=proposed), correction, estimates[1]

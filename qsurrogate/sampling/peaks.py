@@ -18,7 +18,7 @@ class Peaks(NamedTuple):
     spins: jax.Array  # (places, n)
     log_density: jax.Array  # (places,); −inf marks an empty place
 
-    def count(self) -> jax.Array:
+    def listed(self) -> jax.Array:
         return jnp.sum(self.log_density > -jnp.inf)
 
     def only(self, kept: jax.Array) -> "Peaks":
@@ -27,7 +27,7 @@ class Peaks(NamedTuple):
     def _shares(self) -> jax.Array:
         """Half by height and half equal, since a low peak may be wide."""
         used = self.log_density > -jnp.inf
-        return jnp.where(used, jax.nn.softmax(self.log_density) + 1 / self.count(), 0).astype(jnp.float32) / 2
+        return jnp.where(used, jax.nn.softmax(self.log_density) + 1 / self.listed(), 0).astype(jnp.float32) / 2
 
     def _flip_chances(self) -> np.ndarray:
         return np.minimum(_RADII / self.spins.shape[1], 0.5)

@@ -27,7 +27,7 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
     share = jnp.where(useless, 1, jnp.minimum(findings.plain, 1))
     # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
     apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
-    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.count() > 0) * findings.bridges), 1)
+    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.listed() > 0) * findings.bridges), 1)
     return Rates(jnp.maximum(share * n, constants.LEAST_PLAIN), bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
 
 

@@ -151,7 +151,9 @@ class Sampler(Pytree):
             check_range(name, 0 if value is None else value, above=0)
         if tempering and not second_test:
             raise InputError("`tempering` needs the second test. Leave one of the two options out.")
-        if proposal is not None or block_size is not None:
+        if proposal is None and block_size is not None:
+            raise InputError("`block_size` needs a `proposal` that is a circuit.")
+        if proposal is not None:
             proposal = sized(proposal, n, sector, block_size)
             markov.metropolis.check_arguments(proposal, Ising.zeros(n))
             if proposal.sector != sector:
@@ -345,7 +347,7 @@ class Sampler(Pytree):
             plain=rates.plain >= self.effort * self.space.n / 2,
             plain_moves=rates.plain,
             bridges=rates.bridges,
-            peaks=guide.peaks.count(),
+            peaks=guide.peaks.listed(),
             restarted=state.restarted,
         )
 

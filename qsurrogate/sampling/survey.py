@@ -56,7 +56,7 @@ class Surveyor(Pytree):
             fitting, usual = left > search, self.rates(found)
             plain = jnp.where(abrupt, n, usual.plain)
             # In the search, any need for bridges is met in full, and one comes first to estimate log Σφ.
-            needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.count() > 0)
+            needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.listed() > 0)
             bridges = jnp.where(abrupt, needed, jnp.maximum(usual.bridges, constants.PROBING))
             rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges * self.moves.can_bridge, 1)
             exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
