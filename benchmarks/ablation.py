@@ -38,8 +38,6 @@ OFF = {
     "OUTLIER": NEVER,
     "EXPLORING": 1,
     "CLIMB": (1, 1),
-    "RELAXATION": 0,
-    "HEIGHT": 1,
     "TILT": 0,
     "HIGH": 0,
     "DWELL": 30,

@@ -2,7 +2,7 @@
 
 python benchmarks/hard.py [tuned | fresh ...]
 
-Each row is 20 seeds of 20 batches, from each of three starts. A ratio is our RMS error over NetKet's, for the
+Each row is 20 seeds of 10 batches, from each of three starts. A ratio is our RMS error over NetKet's, for the
 worst start. Coverage is the share of batches whose three standard errors include the exact value.
 """
 
@@ -12,8 +12,8 @@ import hard_cases
 import numpy as np
 from timing import print_header, print_machine, print_row
 
-SEEDS, BATCHES = range(20), 20
-WINDOWS = {"batch 1": slice(1), "2 to 5": slice(1, 5), "6 to 20": slice(5, 20)}
+SEEDS, BATCHES = range(20), 10
+WINDOWS = {"batch 1": slice(1), "2 to 5": slice(1, 5), "6 to 10": slice(5, 10)}
 
 
 def rms(errors, window):

@@ -79,8 +79,14 @@ def netket_rates(make, model, variables, hamiltonian, graph, start):
 def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
     state = nk.vqs.MCState(ours, model, variables=snapshots[0], n_samples=1024, sampler_seed=0)
     first = seconds(state.sample)
-    for _ in range(90):  # stands for the training that came before the snapshots
-        state.sample(chain_length=1, n_discard_per_chain=1)
+    their_first = seconds(nk.vqs.MCState(theirs(), model, variables=snapshots[0], n_samples=1024).sample)
+    for _ in range(60):  # stands for the training that came before the snapshots
+        state.sample()
+    # So do its steps, without which the first one here would be abrupt.
+    for variables in snapshots[2::-1]:
+        state.variables = variables
+        state.sample()
+    figures = []
     times = {size: [] for size in BATCHES}
     for number, variables in enumerate(snapshots):
         state.variables = variables
@@ -89,16 +95,17 @@ def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
             times[size].append(seconds(lambda size=size: state.sample(n_samples=size)))
             following, state.sampler_state = state.sampler_state, chains
         state.sampler_state = following
+        figures.append(qs.netket.diagnostics(state))
     times = [statistics.median(times[size][1:]) for size in BATCHES]
-    figures, start = qs.netket.diagnostics(state), state.sampler_state.σ
+    start = state.sampler_state.σ
     # The fit that is judged is the one made right after the last change of parameters.
     state.sampler_state = chains
     share = effective_share(state, hamiltonian, graph, times[0] / BATCHES[0])
     rates = [share * size / time for size, time in zip(BATCHES, times, strict=True)]
     peer = netket_rates(theirs, model, state.variables, hamiltonian, graph, start)
     ratios = [mine / other for mine, other in zip(rates, peer, strict=True)]
-    moves = "plain" if figures["plain"] else f"{figures['passes']:g} × {figures['sweeps']:.1f}"
-    print_row(name, figures["log_kappa_spread"], moves, share, rates[0], peer[0], *ratios, first)
+    means = [statistics.mean(row[name] for row in figures) for name in ("log_kappa_spread", "passes", "plain")]
+    print_row(name, *means, share, rates[0], peer[0], *ratios, f"{first:.1f}, {their_first:.1f}")
     return ratios
 
 
@@ -148,15 +155,15 @@ def trained(cases):
         compare(str(c), c.our_sampler(), c.netket_sampler, c.model, c.snapshots(), c.hamiltonian(), c.graph)
         for c in cases
     ]
-    print_row("geometric mean", *[""] * 5, *map(statistics.geometric_mean, zip(*ratios, strict=True)), "")
+    print_row("geometric mean", *[""] * 6, *map(statistics.geometric_mean, zip(*ratios, strict=True)), "")
 
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or ["trained", "hostile"]
     print_machine("netket")
     print_header(
-        *("state", "spread of log κ", "passes × sweeps", "effective share", "ours, per s", "NetKet, per s"),
-        *("ratio at 16,384", "ratio at 1,024", "first batch, s"),
+        *("state", "spread of log κ", "passes", "handed over", "effective share", "ours, per s", "NetKet, per s"),
+        *("ratio at 16,384", "ratio at 1,024", "first batch, s: ours, NetKet's"),
     )
     if cases := [case for case in CASES if "trained" in chosen or str(case) in chosen]:
         trained(cases)

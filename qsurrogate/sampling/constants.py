@@ -11,7 +11,7 @@ RENEWAL = 0.25  # so is a step of this share of their length, even in a series o
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
 LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
 PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins
-SEARCH_ROUNDS = 10  # of a sweep each: one whole life of every explorer, and two for bridges to be measured
+SEARCH_ROUNDS = 10  # of a sweep each: a climb of every explorer, and time for bridges to be measured
 
 # The fit
 RIDGE = 0.05  # holds what one round's few hundred configurations do not determine
@@ -20,15 +20,14 @@ OUTLIER = 2  # errors of the fit beyond which a configuration loses weight: no q
 # Explorers
 EXPLORING = 16  # the fewest moves that they make for a batch, so that short batches find holes too
 CLIMB = 3, 6  # sweeps, the shortest and the longest; they differ so that summits arrive in every round
-RELAXATION = 2  # sweeps on the target after a climb, in which an explorer leaves a summit of no weight
-HEIGHT, TILT = 2, 3  # climbers sample ρ^HEIGHT κ^TILT. Without the tilt they find only the modes that φ has
+TILT = 3  # climbers sample ρ κ^TILT. Without the tilt they find only the modes that φ has
 
-# Holes
+# Holes. The harm of a configuration is its share of the target, times the runs that a chain needs to leave it.
 HIGH = 3  # a log κ that marks a hole, beyond the fit's own error. Trained states seldom pass it
-DWELL = 7  # the largest log κ that counts, so that one sighting cannot outweigh all else
+DWELL = 7  # the largest log κ that counts in a harm. A summit above it is listed whatever its own weight
 WORTH = 1e-3  # the least harm for which a summit is listed
-FULL_WEIGHT = 0.08  # so is the share of scouts in holes
-FULL_HARM = 2  # the harm at which a sample takes a whole sweep of plain moves
+FULL_HARM = 2  # the peaks' harm at which a sample takes a whole sweep of plain moves, and a bridge
+FULL_WEIGHT = 0.08  # the share of scouts in holes that does the same. Frustrated states have about a tenth of that
 NEED_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
 
 # Rates

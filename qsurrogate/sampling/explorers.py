@@ -1,7 +1,7 @@
 """Explorers: chains that never touch φ, and so can find where it is wrong.
 
-Each starts afresh, climbs toward a summit of the target if it is a climber, and then relaxes under plain moves.
-If it comes to rest where the guide is far too small, it stays there as a witness.
+Each starts afresh and climbs toward a summit of the target. If the guide is far too small there, it stays as a
+witness, until plain moves on the target lead it out.
 """
 
 from typing import NamedTuple
@@ -24,26 +24,23 @@ class Explorers(NamedTuple):
     neighbours: Chains  # what each was last offered
 
     def _kinds(self) -> np.ndarray:
-        """0 starts beside a scout or witness with a large κ, and the others at random. 3 does not climb."""
+        """0 starts beside a scout or witness with a large κ, and the others at random. 3 climbs with no tilt."""
         return np.arange(len(self.ages)) % 4
 
-    def _climbs(self) -> np.ndarray:
-        shortest, longest = constants.CLIMB
-        return shortest + (longest - shortest) * np.linspace(0, 1, len(self.ages), dtype=np.float32)
-
     def climbing(self) -> jax.Array:
-        return self.ages < self._climbs()
+        return self.overdue() < 0
 
     def overdue(self) -> jax.Array:
-        """The sweeps since the end of relaxation; negative before it."""
-        return self.ages - self._climbs() - constants.RELAXATION
+        """The sweeps since the end of the climb; negative before it."""
+        shortest, longest = constants.CLIMB
+        return self.ages - shortest - (longest - shortest) * np.linspace(0, 1, len(self.ages), dtype=np.float32)
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
     ) -> tuple["Explorers", jax.Array]:
         """After `steps` plain moves, and whether the model broke."""
-        climbers = self.climbing() & (self._kinds() < 3)
-        power, tilt = jnp.where(climbers, constants.HEIGHT + constants.TILT, 1), climbers * constants.TILT
+        tilt = constants.TILT * (self.climbing() & (self._kinds() < 3))
+        power = 1 + tilt
 
         def aim(spins: jax.Array, values: jax.Array | int) -> jax.Array:
             return power * values + tilt * guide.ising.energy(spins)
@@ -54,10 +51,10 @@ class Explorers(NamedTuple):
         return Explorers(chains, self.ages + steps / moves.space.n, offered), walker.tally.broken.any()
 
     def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> "Explorers":
-        """Those that have rested start again from the best of `leads` or from `random`, unless they are witnesses."""
+        """Those that have climbed start again from the best of `leads` or from `random`, unless they are witnesses."""
         following, rows = self._kinds() == 0, np.arange(len(self.ages))
         leads = leads[jax.lax.top_k(merits, following.sum())[1]][rows // 4]
-        done = (self.overdue() >= 0) & (following | ~witnesses)
+        done = ~self.climbing() & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
         starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
         return self._replace(chains=starts.where(done, self.chains), ages=shard(jnp.where(done, 0, self.ages)))
