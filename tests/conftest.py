@@ -1,5 +1,6 @@
 import gc
 import os
+import pathlib
 import tempfile
 
 import jax
@@ -19,6 +20,15 @@ def pytest_configure(config):
         config.add_cleanup((folder := tempfile.TemporaryDirectory()).cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         jax.config.update("jax_compilation_cache_dir", folder.name)
+
+
+@pytest.fixture(autouse=True)
+def few_mappings():
+    """Each compiled kernel is a few memory mappings, and XLA crashes at Linux's limit of 65,530 for a process."""
+    yield
+    if (maps := pathlib.Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
