@@ -18,7 +18,7 @@ RIDGE = 0.05  # holds what one round's few hundred configurations do not determi
 OUTLIER = 2  # errors of the fit beyond which a configuration loses weight: no quadratic follows a node or a peak
 
 # Explorers
-EXPLORING = 16  # the fewest moves that they make for a batch, so that short batches find holes too
+EXPLORING = 16  # their moves for a batch, beside a sample's plain ones. With fewer, a growing hole is found late
 CLIMB = 3, 6  # sweeps, the shortest and the longest; they differ so that summits arrive in every round
 TILT = 3  # climbers sample ρ κ^TILT. Without the tilt they find only the modes that φ has
 

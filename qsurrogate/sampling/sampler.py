@@ -269,8 +269,7 @@ class Sampler(Pytree):
         if self.surveyor.fixed:  # A loaded state may bring another φ.
             survey = survey._replace(guide=survey.guide._replace(ising=self.start))
         survey, chains, abrupt = catch_up(change_key, log_density, self.surveyor, survey, spins, surprise)
-        exploring = adapt * jnp.maximum(state.steps, constants.EXPLORING)
-        survey = self.surveyor.survey(survey_key, log_density, survey, abrupt, exploring)
+        survey = self.surveyor.survey(survey_key, log_density, survey, abrupt, jnp.int32(adapt) * constants.EXPLORING)
         # Without the second test, every refit changes what the chains sample.
         owed = jnp.where(abrupt | self.reset_chains, -constants.BURN_IN, jnp.minimum(state.steps, self.second_test - 1))
         state = State(chains, survey, trail, Tally.zeros(self.n_chains), owed.astype(jnp.int32), abrupt)
