@@ -5,6 +5,7 @@ import sys
 
 import jax
 
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_disable_most_optimizations", True)
 if len(sys.argv) > 1:
     address, rank = sys.argv[1], int(sys.argv[2])
