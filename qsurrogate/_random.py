@@ -63,6 +63,6 @@ def quick_key(key: jax.Array) -> jax.Array:
 
 def standard_key(key: jax.Array) -> jax.Array:
     """A key of JAX's own generator, for other people's code. Any but a quick key stays as it is."""
-    if key.dtype != jax.eval_shape(quick_key, key).dtype:
+    if jax.random.key_impl(key) != _HASH:
         return key
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")

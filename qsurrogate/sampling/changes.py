@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import concrete
+from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
 from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Chains, LogDensity
+from qsurrogate.sampling.peaks import Peaks
 from qsurrogate.sampling.survey import Survey, Surveyor
 
 SEARCHES = 500  # batches of random configurations in which to look for a non-zero amplitude
@@ -80,13 +82,16 @@ def catch_up(
     scouts, roaming, _, _, chains = (
         Chains(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
     )
-    heights = jnp.where(~abrupt & (survey.guide.peaks[1] > -jnp.inf), found[1][cuts[2] : cuts[3]], -jnp.inf)
-    guide = survey.guide._replace(peaks=survey.guide.peaks._replace(log_density=heights))
+    peaks = Peaks(survey.guide.peaks.spins, found.log_density[cuts[2] : cuts[3]])
+    guide = survey.guide._replace(peaks=peaks.only(~abrupt & (survey.guide.peaks.log_density > -jnp.inf)))
     if not surveyor.fixed:
-        # The old φ is kept as far as it still predicts the target at random configurations.
-        guess, truth = -guide.ising.energy(scouts.spins[::2]), scouts.log_density[::2]
-        slope = jnp.nan_to_num(jnp.mean((guess - guess.mean()) * (truth - truth.mean())) / jnp.var(guess))
-        guide = guide._replace(ising=guide.ising.scaled(jnp.where(abrupt, slope.clip(0, 1), 1)))
-    explorers = explorers._replace(chains=roaming, ages=jnp.where(abrupt, 0, explorers.ages))
+        guide = guide._replace(ising=guide.ising.scaled(jnp.where(abrupt, _still_true(guide.ising, scouts), 1)))
+    explorers = explorers._replace(chains=roaming).restarted(abrupt)
     broken = ~jnp.all(found.log_density < jnp.inf)
     return survey._replace(scouts=scouts, explorers=explorers, guide=guide, broken=broken), chains, abrupt
+
+
+def _still_true(ising: Ising, scouts: Chains) -> jax.Array:
+    """How far an old φ predicts the target at the scouts that start at random, from 0 to 1."""
+    guess, truth = -ising.energy(scouts.spins[::2]), scouts.log_density[::2]
+    return jnp.nan_to_num(jnp.mean((guess - guess.mean()) * (truth - truth.mean())) / jnp.var(guess)).clip(0, 1)

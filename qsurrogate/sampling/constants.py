@@ -14,10 +14,11 @@ PATIENCE = 4  # rounds in which a new fit may fail to improve before the search 
 SEARCH_ROUNDS = 10  # of a sweep each: a climb of every explorer, and time for bridges to be measured
 
 # The fit
-RIDGE = 0.05  # holds what one round's few hundred configurations do not determine
-OUTLIER = 2  # errors of the fit beyond which a configuration loses weight: no quadratic follows a node or a peak
+FIT_STEPS = 5  # in a round; the next goes on from there. More would follow the noise in its few hundred configurations
+OUTLIER = 0.5, 2.0  # a and b: where |log κ| > a + b × the fit's error, weights fall. No quadratic follows a node
 
 # Explorers
+EXPLORERS = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples and its burn-in
 EXPLORING = 16  # their moves for a batch, beside a sample's plain ones. With fewer, a growing hole is found late
 CLIMB = 3, 6  # sweeps, the shortest and the longest; they differ so that summits arrive in every round
 TILT = 3  # climbers sample ρ κ^TILT. Without the tilt they find only the modes that φ has
@@ -30,14 +31,17 @@ FULL_HARM = 2  # the peaks' harm at which a sample takes a whole sweep of plain 
 FULL_WEIGHT = 0.08  # the share of scouts in holes that does the same. Frustrated states have about a tenth of that
 NEED_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
 
+# Peaks
+PLACES = 64  # enough for a few orbits of a small lattice's symmetry group
+RADII = 0.1, 1, 3, 9, 27  # mean flips in a draw; one is near the width of any mode
+
 # Rates
-LEAST_PLAIN = 1 / 8  # plain moves in a sample. They reach what φ forbids
 SCOUT_SHARE = 1 / 8  # of a sample's plain moves, that scouts make in a round; without them scouts enter no hole
 PROGRESS = 0.7  # accepted sweeps in a sample, for which runs are repeated
 USELESS = 1 / 6  # runs for each spin beyond which plain moves achieve more for a pass
-PROBING = 1 / 32  # the least chance of a bridge in a round, which keeps the estimate of log Σφ fresh
 
 # The length of a run
 MEMORY = 0.2  # the correlation that a run may leave between its two ends
 LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
+STRETCH = 0.75, 1.75  # the least and the largest factor by which a run or a bridge changes in a round
 MOST_SWEEPS = 16  # more would cost as much as NetKet's moves on a cheap network, where φ does not mix either

@@ -15,12 +15,10 @@ from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Walker, walk
 from qsurrogate.sampling.moves import Guide, Moves
 
-COUNT = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples and its burn-in
-
 
 class Explorers(NamedTuple):
     chains: Chains
-    ages: jax.Array  # in sweeps of n moves
+    ages: jax.Array  # the sweeps of n moves since the end of the climb; negative before it
     neighbours: Chains  # what each was last offered
 
     def _kinds(self) -> np.ndarray:
@@ -28,12 +26,12 @@ class Explorers(NamedTuple):
         return np.arange(len(self.ages)) % 4
 
     def climbing(self) -> jax.Array:
-        return self.overdue() < 0
+        return self.ages < 0
 
-    def overdue(self) -> jax.Array:
-        """The sweeps since the end of the climb; negative before it."""
-        shortest, longest = constants.CLIMB
-        return self.ages - shortest - (longest - shortest) * np.linspace(0, 1, len(self.ages), dtype=np.float32)
+    def restarted(self, chosen: jax.Array) -> "Explorers":
+        """With a whole climb ahead of the `chosen`."""
+        climbs = jnp.linspace(*constants.CLIMB, len(self.ages), dtype=jnp.float32)
+        return self._replace(ages=shard(jnp.where(chosen, -climbs, self.ages)))
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
@@ -48,7 +46,8 @@ class Explorers(NamedTuple):
         start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))
         walker = walk(key, lambda spins: aim(spins, log_density(spins)), moves, guide, start, Rates(steps))
         chains, offered = (Chains(v, (aims - aim(v, 0)) / power) for v, aims in (walker.chains, walker.offered))
-        return Explorers(chains, self.ages + steps / moves.space.n, offered), walker.tally.broken.any()
+        ages = jnp.minimum(self.ages + steps / moves.space.n, jnp.where(self.climbing(), 0, jnp.inf))
+        return Explorers(chains, ages.astype(jnp.float32), offered), walker.tally.broken.any()
 
     def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> "Explorers":
         """Those that have climbed start again from the best of `leads` or from `random`, unless they are witnesses."""
@@ -57,4 +56,4 @@ class Explorers(NamedTuple):
         done = ~self.climbing() & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
         starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
-        return self._replace(chains=starts.where(done, self.chains), ages=shard(jnp.where(done, 0, self.ages)))
+        return self._replace(chains=starts.where(done, self.chains)).restarted(done)

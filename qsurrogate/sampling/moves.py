@@ -73,6 +73,11 @@ class Moves(Pytree):
         """A bridge needs uniform draws and their number, which a user's own constraint does not give."""
         return not isinstance(self.space, Constrained)
 
+    @property
+    def runs_suffice(self) -> bool:
+        """Under a user's own constraint, the user's own moves may lead where no flips or exchanges do."""
+        return not isinstance(self.space, Constrained) or self.favoured is None or self.favoured.func is hop
+
     def _inside(self, proposal: Proposal) -> Proposal:
         return Restricted(proposal, self.space) if isinstance(self.space, Constrained) else proposal
 
@@ -129,7 +134,8 @@ class Moves(Pytree):
         lots = drawn(jax.random.logistic, lot_key, (4, len(spins)), jnp.float32)
 
         def flip(lots: jax.Array, spins: jax.Array) -> jax.Array:
-            chosen = (lots > ising.energy(-spins) - ising.energy(spins)) & (blocks > 0)
+            rise = ising.higher_energy(-spins) - ising.higher_energy(spins) - 2 * jnp.sum(spins * ising.fields, 1)
+            chosen = (lots > rise) & (blocks > 0)
             return self._kept(spins, jnp.where(chosen[:, None], -spins, spins))
 
         def middle(state: markov.ChainState) -> markov.ChainState:
@@ -145,14 +151,15 @@ class Moves(Pytree):
             state, cooling = when(number == stages, middle, carry[0]), number >= stages
             beta = jnp.where(cooling, number - stages + 1, stages - number) / stages
             ends = self._sweeps(jax.random.fold_in(path_key, number), ising.scaled(beta), state.spins, blocks)
-            hotter = jnp.where(cooling, state.spins, ends)
-            return state._replace(spins=ends), carry[1].at[jnp.int32(cooling)].add(-ising.energy(hotter))
+            # A bridge needs log φ at the hotter end of each stage, and a run at its two outer ends.
+            noted = jnp.where(cooling == bridging, state.spins, ends)
+            return state._replace(spins=ends), carry[1].at[jnp.int32(cooling)].add(-ising.energy(noted))
 
         state, work = jax.lax.fori_loop(0, 2 * stages, stage, (state, jnp.zeros((2, len(spins)), jnp.float32)))
         estimates = work / stages + math.log(self.space.size)
 
         def run() -> tuple[jax.Array, jax.Array]:
-            return state.spins, ising.energy(state.spins) - ising.energy(spins)
+            return state.spins, work[0] - work[1]
 
         def bridge() -> tuple[jax.Array, jax.Array]:
             to_phi, near_peaks = lots[2] < 0, self._kept(spins, guide.peaks.draw(peak_key, len(spins)))

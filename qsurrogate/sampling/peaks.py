@@ -9,9 +9,7 @@ import numpy as np
 from qsurrogate._random import drawn
 from qsurrogate.circuits.measurement import draw
 from qsurrogate.ising import matmul
-
-PLACES = 64  # enough for a few orbits of a small lattice's symmetry group
-_RADII = np.array([0.1, 1, 3, 9, 27], np.float32)  # mean flips in a draw; one is near the width of any mode
+from qsurrogate.sampling import constants
 
 
 class Peaks(NamedTuple):
@@ -30,13 +28,13 @@ class Peaks(NamedTuple):
         return jnp.where(used, jax.nn.softmax(self.log_density) + 1 / self.listed(), 0).astype(jnp.float32) / 2
 
     def _flip_chances(self) -> np.ndarray:
-        return np.minimum(_RADII / self.spins.shape[1], 0.5)
+        return np.minimum(np.float32(constants.RADII) / self.spins.shape[1], 0.5)
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """Copies of peaks, each with spins flipped at random. They may lie outside a sector."""
         choice_key, flip_key = jax.random.split(key)
         lots = drawn(jax.random.uniform, flip_key, (count, self.spins.shape[1] + 1), jnp.float32)
-        chances = jnp.asarray(self._flip_chances())[(lots[:, :1] * len(_RADII)).astype(jnp.int32)]
+        chances = jnp.asarray(self._flip_chances())[(lots[:, :1] * len(constants.RADII)).astype(jnp.int32)]
         chosen = self.spins[draw(choice_key, jnp.tile(self._shares(), (count, 1)))]
         return jnp.where(lots[:, 1:] < chances, -chosen, chosen)
 
@@ -55,5 +53,5 @@ class Peaks(NamedTuple):
         """The highest of both, with no configuration twice."""
         both = Peaks(*map(jnp.concatenate, zip(self, others, strict=True)))
         repeated = (jnp.tril(both.distances(both.spins) == 0, -1) & (both.log_density > -jnp.inf)).any(1)
-        heights, best = jax.lax.top_k(jnp.where(repeated, -jnp.inf, both.log_density), PLACES)
+        heights, best = jax.lax.top_k(jnp.where(repeated, -jnp.inf, both.log_density), len(self.spins))
         return Peaks(both.spins[best], heights)

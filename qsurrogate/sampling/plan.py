@@ -28,24 +28,23 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
     # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
     apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
     bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.listed() > 0) * findings.bridges), 1)
-    return Rates(jnp.maximum(share * n, constants.LEAST_PLAIN), bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
+    return Rates(share * n, bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
 
 
 def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
     """With the mean of a bridge's estimates of Σφ, and stages that bring the variance of their logs toward 1."""
     scatter, partition = jnp.var(estimates), jax.nn.logsumexp(estimates) - jnp.log(len(estimates))
-    stages = jnp.clip(guide.stages * scatter.clip(0.5, 2), 2, guide.ising.n)
+    stages = jnp.clip(guide.stages * scatter.clip(*constants.STRETCH), 2, guide.ising.n)
     partition, stages = optax.tree.where(scatter >= 0, (partition, stages), (guide.log_partition, guide.stages))
     return guide._replace(log_partition=partition, stages=stages)
 
 
 def next_length(length: jax.Array, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
-    # The root and the clips damp the change, since both measures are noisy.
-    memory = jnp.clip(_memory(walker.before.spins, walker.offered.spins), 0.08, 0.6)
-    wanted = jnp.sqrt(jnp.log(constants.MEMORY) / jnp.log(memory))
-    affordable = jnp.maximum(acceptance / constants.LOW_ACCEPTANCE, 0.7)
-    return jnp.clip(length * jnp.fmin(wanted, affordable), 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
+    memory = _memory(walker.before.spins, walker.offered.spins).clip(0, 1)
+    wanted = jnp.sqrt(abs(jnp.log(constants.MEMORY) / jnp.log(memory)))  # half way there, since the measure is noisy
+    factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE).clip(*constants.STRETCH)
+    return jnp.clip(length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
 
 
 def _memory(before: jax.Array, after: jax.Array) -> jax.Array:

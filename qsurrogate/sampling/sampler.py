@@ -215,12 +215,12 @@ class Sampler(Pytree):
         def blank(count: int) -> Chains:
             return Chains(shard(spins[np.arange(count) % len(spins)]), shard(jnp.full(count, -jnp.inf, float)))
 
-        zero, count = jnp.float32(0), whole_shares(explorers.COUNT)
+        zero, count = jnp.float32(0), whole_shares(constants.EXPLORERS)
         length = zero + 2 * self.surveyor.moves.sweep.blocks_per_sweep
         survey = Survey(
             blank(self.n_scouts),
             explorers.Explorers(blank(count), shard(jnp.zeros(count, jnp.float32)), blank(count)),
-            Guide(self.start, peaks.Peaks(*blank(peaks.PLACES)), zero, length, zero + 8),
+            Guide(self.start, peaks.Peaks(*blank(constants.PLACES)), zero, length, zero + 8),
             Findings(*[zero] * len(Findings._fields)),
             jnp.bool(False),
         )

@@ -21,7 +21,6 @@ from qsurrogate.sampling.peaks import Peaks
 from qsurrogate.surrogate import Structure, fit
 
 _MOST_ROUNDS = 100  # after an abrupt change; a target with countless peaks would have news for ever
-_FIT_STEPS = 5  # in a round. The next round goes on from there
 
 
 class Survey(NamedTuple):
@@ -42,7 +41,8 @@ class Surveyor(Pytree):
 
     def rates(self, survey: Survey) -> Rates:
         rates = plan.rates(survey.findings, survey.guide, self.moves.sweep.blocks_per_sweep)
-        return rates._replace(bridges=rates.bridges * self.moves.can_bridge)
+        plain = rates.plain if self.moves.runs_suffice else self.moves.space.n
+        return Rates(plain, rates.bridges * self.moves.can_bridge, rates.runs)
 
     def survey(self, key: jax.Array, log_density: LogDensity, start: Survey, abrupt: Any, steps: Any) -> Survey:
         """One round, in which explorers make at least `steps` moves, or no round if that is 0.
@@ -57,13 +57,13 @@ class Surveyor(Pytree):
             plain = jnp.where(abrupt, n, usual.plain)
             # In the search, any need for bridges is met in full, and one comes first to estimate log Σφ.
             needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.listed() > 0)
-            bridges = jnp.where(abrupt, needed, jnp.maximum(usual.bridges, constants.PROBING))
+            bridges = jnp.where(abrupt, needed, usual.bridges)
             rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges * self.moves.can_bridge, 1)
             exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
             found, news = self._round(jax.random.fold_in(key, number), log_density, found, rates, exploring)
             improved = fitting & (found.findings.error < best)
             left = jnp.where(improved, search + constants.PATIENCE, left - 1)
-            left = jnp.where(abrupt & news, jnp.maximum(left, search // 2), left)
+            left = jnp.where(abrupt & news, jnp.maximum(left, constants.PATIENCE), left)
             return number + 1, left.astype(jnp.int32), jnp.minimum(best, found.findings.error), found
 
         left = jnp.where(abrupt, search + constants.PATIENCE, steps > 0).astype(jnp.int32)
@@ -90,13 +90,13 @@ class Surveyor(Pytree):
         chances, kappa = guide.log_chances(leads), jnp.concatenate([seen.scouts, seen.explorers])
         explained = kappa - jax.nn.softplus(chances[1] - chances[0]) <= seen.high
         # An explorer counts for more the longer plain moves leave it in a hole, whose weight scouts may not show yet.
-        overdue = jnp.concatenate([jnp.ones(len(seen.scouts), jnp.float32), explorers.overdue()])
+        overdue = jnp.concatenate([jnp.ones(len(seen.scouts), jnp.float32), explorers.ages])
         sightings = (kappa > seen.high) * jax.nn.relu(overdue) / len(seen.scouts) / constants.FULL_WEIGHT
         listed = seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum() / constants.FULL_HARM
         needs = jnp.stack([sightings.sum(), jnp.sum(sightings * explained)]) + listed.astype(jnp.float32)
         needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack(old.findings[-2:]), 2)
         unexplained, arrived = ~explained[len(seen.scouts) :], old.explorers.climbing() & ~explorers.climbing()
-        peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained)
+        peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained, jnp.mean(walker.chains[1]))
         merits = jnp.where(overdue >= 0, kappa, -jnp.inf)
         explorers = explorers.renewed(unexplained, leads, merits, moves.space.random(start_key, len(arrived)))
 
@@ -108,24 +108,25 @@ class Surveyor(Pytree):
         return Survey(walker.chains, explorers, guide, findings, broken), news
 
     def _listed(
-        self, guide: Guide, seen: Evidence, explorers: Chains, arrived: jax.Array, unexplained: jax.Array
+        self, guide: Guide, seen: Evidence, explorers: Chains, arrived: jax.Array, unexplained: jax.Array, usual: Any
     ) -> tuple[Peaks, jax.Array]:
         """The peaks that are still holes, with the summits that matter, and whether any of those is news."""
         heavy = seen.harms(explorers.log_density, seen.explorers, guide.log_partition) > constants.WORTH
         summits = arrived & (heavy | (unexplained & (seen.explorers > constants.DWELL)))
         summits &= self.moves.can_bridge
         peaks = guide.peaks.only(seen.peaks > seen.high).joined(Peaks(*explorers).only(summits))
-        return peaks, (summits & unexplained).any()
+        # A large network has countless summits less likely than an ordinary sample. They do not prolong the search.
+        return peaks, (summits & unexplained & (explorers.log_density > usual)).any()
 
     def _refit(self, ising: Ising, walker: Walker, seen: Evidence) -> Ising:
         if self.fixed:
             return ising
         spins = jnp.concatenate([walker.before.spins, walker.offered.spins])
         kappa = jnp.concatenate([seen.before, seen.offered])
-        weights = 1 / jnp.maximum(jnp.abs(kappa) / (constants.OUTLIER * (seen.error + 0.25)), 1) ** 2
-        ridge, target = constants.RIDGE, kappa - ising.energy(spins)
+        weights = 1 / jnp.maximum(jnp.abs(kappa) / (constants.OUTLIER[0] + constants.OUTLIER[1] * seen.error), 1) ** 2
+        ridge, steps, target = 0.0, constants.FIT_STEPS, kappa - ising.energy(spins)
         if self.coarse:
             # One round determines the few tied couplings, but only a small share of all n²/2. Those then move slowly.
-            change = fit(spins, kappa, weights=weights, structure=self.coarse, ridge=ridge, steps=_FIT_STEPS)
-            ising, ridge = jax.tree.map(jnp.add, ising, change), ridge + ising.n**2 / (2 * len(spins))
-        return fit(spins, target, weights=weights, start=ising, structure=self.structure, ridge=ridge, steps=_FIT_STEPS)
+            change = fit(spins, kappa, weights=weights, structure=self.coarse, ridge=ridge, steps=steps)
+            ising, ridge = jax.tree.map(jnp.add, ising, change), ising.n**2 / (2 * len(spins))
+        return fit(spins, target, weights=weights, start=ising, structure=self.structure, ridge=ridge, steps=steps)

@@ -1,5 +1,6 @@
 """`qs.Sampler` against exact distributions, and under JAX's transformations."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -84,6 +85,29 @@ def test_the_papers_method_samples_phi_and_weights_by_kappa():
     weights = jax.nn.softmax(batch.log_weights, axis=None)
     found = np.bincount(space.index(batch.spins).ravel(), weights.ravel())
     assert np.abs(found - jax.nn.softmax(2 * table)).sum() / 2 < 0.04
+
+
+@dataclasses.dataclass(frozen=True)
+class Rigid(qs.spins.Constrained):
+    """The first six spins are equal, and so are the next six. Four flips cannot turn either group."""
+
+    def contains(self, spins):
+        return (spins[..., :12] == jnp.repeat(spins[..., :12:6], 6, axis=-1)).all(-1)
+
+    def random(self, key, count):
+        spins = self.base.random(key, count)
+        return spins.at[:, :12].set(jnp.repeat(spins[:, :2], 6, axis=1))
+
+
+def test_own_moves_mix_what_no_run_reaches_under_an_own_constraint():
+    def turn(key, spins):
+        return jnp.where(jax.random.bernoulli(key, 0.5, (len(spins), 1)) & (np.arange(30) < 6), -spins, spins), None
+
+    space = Rigid(qs.spins.FullSpace(30), 1)
+    sampler = qs.Sampler.of(lambda bond, v: bond * v[:, 0] * v[:, 6], space, moves=turn, n_chains=512)
+    bonds = np.asarray(drawn(sampler, 0.25, steps=4)[0].spins[..., :12:6].prod(-1))
+    assert bonds.mean() == pytest.approx(np.tanh(0.5), abs=0.06)
+    assert abs(np.corrcoef(bonds[:, :-1].ravel(), bonds[:, 1:].ravel())[0, 1]) < 0.1
 
 
 def test_it_runs_under_jit_vmap_and_scan(key):
