@@ -5,7 +5,7 @@ python benchmarks/ablation.py [a constant's name ...]
 A row lists the figures that changed by more than two and a half standard errors over the seeds, each as a factor.
 An error is the RMS error on a distribution of hard_cases.py: "abrupt" in the first two batches after its parameters
 replace others, "hidden" likewise beside a large parameter that stays, and "growing" in 20 batches while its planted
-weight grows. For the other states, "share" is the effective share of samples, and "speed" is effective samples per second.
+weight grows. Elsewhere, "share" is the effective share of samples, and "speed" is effective samples per second.
 """
 
 import functools
@@ -51,7 +51,7 @@ OFF = {
     "RADII": (0.1,),
     "SCOUT_SHARE": 0,
     "PROGRESS": 0,
-    "USELESS": NEVER,
+    "USELESS": 10,
     "MEMORY": 0.6,
     "LOW_ACCEPTANCE": 1 / NEVER,
     "STRETCH": (1 / NEVER, NEVER),

@@ -11,7 +11,7 @@ from qsurrogate.spins import Sector
 
 Move = tuple[int, ...]
 
-_BLOCK_MOVES = 18
+_BLOCK_MOVES = 18  # at most 32, since a GPU holds their decisions in one word
 
 
 def flip_schedule(n: int) -> np.ndarray:

@@ -79,14 +79,7 @@ class Sweep(Proposal):
             u = _along(v, block) / block.shape[1]
             pull = _along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
             hurdles = _logistic(seeds, step, u.shape) - 2 * u * pull
-
-            def decide(k: jax.Array, changes: jax.Array) -> jax.Array:
-                # Plain indexing would add bounds checks that cost more than the move.
-                row, hurdle, twice = (_row(array, k, keepdims=False) for array in (between, hurdles, 2 * u))
-                change = jnp.where(hurdle < twice * jnp.sum(row[:, None] * changes, axis=0), -twice, 0)
-                return jax.lax.dynamic_update_index_in_dim(changes, change, k, 0, allow_negative_indices=False)
-
-            changes = jax.lax.fori_loop(0, len(block), decide, jnp.zeros_like(u))
+            changes = (_decide if jax.default_backend() == "cpu" else _decide_unrolled)(between, hurdles, 2 * u)
             signs = jnp.array([1, -1], v.dtype)[: block.shape[1], None]
             return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
 
@@ -111,6 +104,32 @@ class Sweep(Proposal):
 
         routes = 2 * len(self.schedule)
         return jax.lax.fori_loop(0, routes, add_route, jnp.zeros((space.size,) * 2, ising.dtype)) / routes
+
+
+def _decide(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -> jax.Array:
+    """The change that each move of a block makes, in turn: −`twice` if the earlier ones lift it over its hurdle."""
+
+    def one(k: jax.Array, changes: jax.Array) -> jax.Array:
+        # Plain indexing would add bounds checks that cost more than the move.
+        row, hurdle, size = (_row(array, k, keepdims=False) for array in (between, hurdles, twice))
+        change = jnp.where(hurdle < size * jnp.sum(row[:, None] * changes, axis=0), -size, 0)
+        return jax.lax.dynamic_update_index_in_dim(changes, change, k, 0, allow_negative_indices=False)
+
+    return jax.lax.fori_loop(0, len(between), one, jnp.zeros_like(twice))
+
+
+@jax.jit
+def _decide_unrolled(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -> jax.Array:
+    """The same in one kernel of a GPU, where the loop takes three for each move. On a CPU it is slower."""
+    between, hurdles, twice = jax.lax.optimization_barrier((between, hurdles, twice))
+    # XLA fuses a chain that has a single result, so the decisions are the bits of one number.
+    bits, changes = jnp.zeros_like(twice[0], jnp.uint32), list[jax.Array]()
+    for k, (row, hurdle, size) in enumerate(zip(between, hurdles, twice, strict=True)):
+        taken = hurdle < size * sum(row[j] * change for j, change in enumerate(changes))
+        changes.append(jnp.where(taken, -size, 0))
+        bits |= taken.astype(jnp.uint32) << k
+    places = jnp.arange(len(between), dtype=jnp.uint32)[:, None]
+    return jnp.where(jax.lax.optimization_barrier(bits) >> places & 1, -twice, 0)
 
 
 def _logistic(seeds: list[jax.Array], step: jax.Array, shape: tuple[int, ...]) -> jax.Array:

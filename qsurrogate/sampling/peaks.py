@@ -28,7 +28,7 @@ class Peaks(NamedTuple):
         return jnp.where(used, jax.nn.softmax(self.log_density) + 1 / self.listed(), 0).astype(jnp.float32) / 2
 
     def _flip_chances(self) -> np.ndarray:
-        return np.minimum(np.float32(constants.RADII) / self.spins.shape[1], 0.5)
+        return np.minimum(np.array(constants.RADII, np.float32) / self.spins.shape[1], 0.5)
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """Copies of peaks, each with spins flipped at random. They may lie outside a sector."""

@@ -298,3 +298,15 @@ NAN = jax.tree.map(lambda leaf: leaf * np.nan, ISING)
 def test_bad_input_names_its_cause(call, error, words, key):
     with pytest.raises(error, match=words):
         call(key)
+
+
+@pytest.mark.parametrize("sector", [None, qs.Sector(36, 15)])
+def test_a_sweep_decides_alike_in_its_forms_for_cpus_and_gpus(sector, key, monkeypatch):
+    sweep, ising = Sweep.over(36, 2, sector=sector), instance(36, scale=0.3)
+    spins, ends = sweep.space(36).random(key, 200), []
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        ends.append(sweep.move(key, ising, spins, sweep.prepare(ising, 200, 1))[0])
+    # Rounding may tip a close decision.
+    assert (ends[0] == ends[1]).all(1).mean() > 0.98
+    assert (ends[0] != spins).mean() > 0.2
