@@ -28,7 +28,6 @@ from qsurrogate.sampling import constants
 NEVER = 10**6
 OFF = {
     "BURN_IN": 4,
-    "BURN_IN_SWEEPS": 0,
     "SURPRISE": NEVER,
     "RENEWAL": NEVER,
     "STRIDE_FADING": 0,
@@ -39,22 +38,18 @@ OFF = {
     "OUTLIER": (NEVER, 0),
     "EXPLORERS": 8,
     "EXPLORING": 1,
-    "CLIMB": (1, 1),
     "TILT": 0,
     "HIGH": 0,
     "DWELL": 30,
     "WORTH": NEVER,
     "FULL_WEIGHT": 1,
     "FULL_HARM": NEVER,
-    "NEED_FADING": 0,
     "PLACES": 1,
     "RADII": (0.1,),
     "SCOUT_SHARE": 0,
     "PROGRESS": 0,
-    "USELESS": 10,
     "MEMORY": 0.6,
     "LOW_ACCEPTANCE": 1 / NEVER,
-    "STRETCH": (1 / NEVER, NEVER),
     "MOST_SWEEPS": 2,
 }
 STATIC = ("FIT_STEPS", "EXPLORERS", "PLACES", "RADII")  # A change of these compiles anew.
@@ -62,6 +57,8 @@ SEEDS = range(10)
 HARD = [
     hard_cases.Case("cubic", 40, hard_cases.power(3)),
     hard_cases.Case("narrow peak", 24, hard_cases.peak(1.5), bond=0.6),
+    hard_cases.Case("wide peak", 60, hard_cases.peak(0.5), bond=0.3),
+    hard_cases.Case("large cubic", 100, hard_cases.power(3)),
     hard_cases.Case("hole", 20, hard_cases.hole, part=10),
     hard_cases.Case("needle", 16, hard_cases.needle, sector=True),
 ]
@@ -171,6 +168,8 @@ if __name__ == "__main__":
     names, before = measure(probes, on)
     for name in sys.argv[1:] or OFF:
         off = OFF[name] if name in STATIC else jax.tree.map(lambda new, old: type(old)(new), OFF[name], on[name])
+        if name in STATIC:
+            jax.clear_caches()  # Or the kernels would pass Linux's limit on memory mappings.
         after = measure(probes, on | {name: off})[1]
         errors = np.sqrt((before.var(0, ddof=1) + after.var(0, ddof=1)) / len(SEEDS))
         clear = ~(abs(after.mean(0) - before.mean(0)) <= 2.5 * errors)

@@ -2,12 +2,13 @@
 
 python benchmarks/sampler.py [trained | hostile | a case's name ...]
 
-Ours runs with its defaults. Its time is that of `state.sample()`, refit and discarded samples included, while
-the parameters replay the last steps of training. NetKet gets the chain count that makes a batch quickest; its
+Ours runs with its defaults, but with 4,096 chains on a GPU. Its time is that of `state.sample()`, refit and discarded
+samples included, while the parameters replay the last steps of training. NetKet gets its best chain count; its
 time is (samples + discarded samples) × its measured time for one, so it is charged no overhead. For both, the
 effective share of samples comes from long chains, for the slowest of three observables.
 """
 
+import functools
 import statistics
 import sys
 
@@ -21,7 +22,9 @@ from trained_states import CASES
 
 import qsurrogate as qs
 
-BATCHES = (16_384, 1_024)
+ON_CPU = jax.default_backend() == "cpu"
+BATCHES = (16_384, 1_024) if ON_CPU else (65_536, 16_384)
+OUR_CHAINS, THEIR_CHAINS = (128, (16, 64, 256)) if ON_CPU else (4096, (1024, 4096, 16_384))
 DISCARDED = 5
 BUDGET = 4  # seconds of sampling for each measure of autocorrelation, unless that gives too few samples
 
@@ -54,14 +57,14 @@ def effective_share(state, hamiltonian, graph, each):
     length = int(np.clip(BUDGET / (each * sampler.n_chains), 96, 1024))
     _, chains = sampler.sample(*arguments, state=sampler.reset(*arguments, state.sampler_state), chain_length=20)
     samples, _ = sampler.sample(*arguments, state=chains, chain_length=length)
-    values = observables(state, hamiltonian, graph, samples)
+    values = observables(state, hamiltonian, graph, samples[:128])
     return min(float(qs.markov.effective_sample_size(value)) / value.size for value in values)
 
 
 def netket_rates(make, model, variables, hamiltonian, graph, start):
     """Effective samples per second at each batch size."""
     each = {}
-    for chains in (16, 64, 256):
+    for chains in THEIR_CHAINS:
         sampler = make(n_chains=chains)
         state = sampler.reset(model, variables)
 
@@ -70,16 +73,18 @@ def netket_rates(make, model, variables, hamiltonian, graph, start):
 
         seconds(job)
         each[chains] = race({"job": job}, 3)["job"] / max(128, chains)
-    state = nk.vqs.MCState(make(n_chains=32), model, variables=variables, n_samples=1024, sampler_seed=0)
-    state.sampler_state = state.sampler_state.replace(σ=start[:32])
-    share = effective_share(state, hamiltonian, graph, each[16])
+    chains = 32 if ON_CPU else THEIR_CHAINS[0]
+    state = nk.vqs.MCState(make(n_chains=chains), model, variables=variables, n_samples=1024, sampler_seed=0)
+    state.sampler_state = state.sampler_state.replace(σ=start[:chains])
+    share = effective_share(state, hamiltonian, graph, each[THEIR_CHAINS[0]])
     return [max(share * size / (each[c] * (size + DISCARDED * c)) for c in each) for size in BATCHES]
 
 
 def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
-    state = nk.vqs.MCState(ours, model, variables=snapshots[0], n_samples=1024, sampler_seed=0)
+    options = {"variables": snapshots[0], "n_samples": BATCHES[1], "sampler_seed": 0}
+    state = nk.vqs.MCState(ours(n_chains=OUR_CHAINS), model, **options)
     first = seconds(state.sample)
-    their_first = seconds(nk.vqs.MCState(theirs(), model, variables=snapshots[0], n_samples=1024).sample)
+    their_first = seconds(nk.vqs.MCState(theirs(n_chains=THEIR_CHAINS[0]), model, **options).sample)
     for _ in range(60):  # stands for the training that came before the snapshots
         state.sample()
     # So do its steps, without which the first one here would be abrupt.
@@ -146,13 +151,13 @@ def hostile():
     ]:
         hilbert = hamiltonian.hilbert
         variables = model.init(key, hilbert.random_state(key, 1))
-        ours = qs.netket.MetropolisSurrogate(hilbert, graph=graph)
+        ours = functools.partial(qs.netket.MetropolisSurrogate, hilbert, graph=graph)
         compare(name, ours, theirs, model, [variables] * 4, hamiltonian, graph)
 
 
 def trained(cases):
     ratios = [
-        compare(str(c), c.our_sampler(), c.netket_sampler, c.model, c.snapshots(), c.hamiltonian(), c.graph)
+        compare(str(c), c.our_sampler, c.netket_sampler, c.model, c.snapshots(), c.hamiltonian(), c.graph)
         for c in cases
     ]
     print_row("geometric mean", *[""] * 6, *map(statistics.geometric_mean, zip(*ratios, strict=True)), "")
@@ -163,7 +168,8 @@ if __name__ == "__main__":
     print_machine("netket")
     print_header(
         *("state", "spread of log κ", "passes", "handed over", "effective share", "ours, per s", "NetKet, per s"),
-        *("ratio at 16,384", "ratio at 1,024", "first batch, s: ours, NetKet's"),
+        *(f"ratio at {size:,}" for size in BATCHES),
+        "first batch, s: ours, NetKet's",
     )
     if cases := [case for case in CASES if "trained" in chosen or str(case) in chosen]:
         trained(cases)

@@ -5,13 +5,12 @@ benchmarks/ablation.py switches each off in turn. A sweep of plain moves is n of
 
 # After an abrupt change
 BURN_IN = 16  # samples that are dropped; bridges need that many to share the chains out among the modes
-BURN_IN_SWEEPS = 6  # of plain moves in those, as many as NetKet makes before it keeps a sample
 SURPRISE = 5  # a step of the parameters this many times the usual one is abrupt
 RENEWAL = 0.25  # so is a step of this share of their length, even in a series of such jumps
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
 LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
 PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins
-SEARCH_ROUNDS = 10  # of a sweep each: a climb of every explorer, and time for bridges to be measured
+SEARCH_ROUNDS = 10  # of a sweep each: so many climbs of every explorer, and time for bridges to be measured
 
 # The fit
 FIT_STEPS = 5  # in a round; the next goes on from there. More would follow the noise in its few hundred configurations
@@ -20,7 +19,6 @@ OUTLIER = 0.5, 2.0  # a and b: where |log κ| > a + b × the fit's error, weight
 # Explorers
 EXPLORERS = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples and its burn-in
 EXPLORING = 16  # their moves for a batch, beside a sample's plain ones. With fewer, a growing hole is found late
-CLIMB = 3, 6  # sweeps, the shortest and the longest; they differ so that summits arrive in every round
 TILT = 3  # climbers sample ρ κ^TILT. Without the tilt they find only the modes that φ has
 
 # Holes. The harm of a configuration is its share of the target, times the runs that a chain needs to leave it.
@@ -29,7 +27,6 @@ DWELL = 7  # the largest log κ that counts in a harm. A summit above it is list
 WORTH = 1e-3  # the least harm for which a summit is listed
 FULL_HARM = 2  # the peaks' harm at which a sample takes a whole sweep of plain moves, and a bridge
 FULL_WEIGHT = 0.08  # the share of scouts in holes that does the same. Frustrated states have about a tenth of that
-NEED_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
 
 # Peaks
 PLACES = 64  # enough for a few orbits of a small lattice's symmetry group
@@ -38,10 +35,8 @@ RADII = 0.1, 1, 3, 9, 27  # mean flips in a draw; one is near the width of any m
 # Rates
 SCOUT_SHARE = 1 / 8  # of a sample's plain moves, that scouts make in a round; without them scouts enter no hole
 PROGRESS = 0.7  # accepted sweeps in a sample, for which runs are repeated
-USELESS = 1 / 6  # runs for each spin beyond which plain moves achieve more for a pass
 
 # The length of a run
 MEMORY = 0.2  # the correlation that a run may leave between its two ends
 LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
-STRETCH = 0.75, 1.75  # the least and the largest factor by which a run or a bridge changes in a round
 MOST_SWEEPS = 16  # more would cost as much as NetKet's moves on a cheap network, where φ does not mix either

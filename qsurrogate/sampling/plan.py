@@ -23,7 +23,7 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
     """For one sample, if a sweep has `per_sweep` blocks."""
     sweeps, n = guide.length / per_sweep, guide.ising.n
     wanted = constants.PROGRESS / (findings.acceptance * jnp.minimum(sweeps, 1))
-    useless = wanted > jnp.maximum(2, constants.USELESS * n)
+    useless = wanted > n  # A whole sweep of plain moves would take fewer passes.
     share = jnp.where(useless, 1, jnp.minimum(findings.plain, 1))
     # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
     apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
@@ -34,7 +34,7 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
 def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
     """With the mean of a bridge's estimates of Σφ, and stages that bring the variance of their logs toward 1."""
     scatter, partition = jnp.var(estimates), jax.nn.logsumexp(estimates) - jnp.log(len(estimates))
-    stages = jnp.clip(guide.stages * scatter.clip(*constants.STRETCH), 2, guide.ising.n)
+    stages = jnp.clip(guide.stages * scatter, 2, guide.ising.n)
     partition, stages = optax.tree.where(scatter >= 0, (partition, stages), (guide.log_partition, guide.stages))
     return guide._replace(log_partition=partition, stages=stages)
 
@@ -43,7 +43,7 @@ def next_length(length: jax.Array, acceptance: jax.Array, walker: Walker, per_sw
     """Long enough to forget the start, unless the second test would then reject most runs."""
     memory = _memory(walker.before.spins, walker.offered.spins).clip(0, 1)
     wanted = jnp.sqrt(abs(jnp.log(constants.MEMORY) / jnp.log(memory)))  # half way there, since the measure is noisy
-    factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE).clip(*constants.STRETCH)
+    factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE)
     return jnp.clip(length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
 
 
