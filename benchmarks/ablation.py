@@ -38,6 +38,7 @@ OFF = {
     "OUTLIER": (NEVER, 0),
     "EXPLORERS": 8,
     "EXPLORING": 1,
+    "CLIMB": (1, 1),
     "TILT": 0,
     "HIGH": 0,
     "DWELL": 30,

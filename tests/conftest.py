@@ -14,8 +14,6 @@ gc.set_threshold(100_000, 50, 100)
 
 def pytest_configure(config):
     """Workers and child processes inherit the environment, and so share compiled code for this run."""
-    if jax.__version_info__ < (0, 11):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     if not hasattr(config, "workerinput"):
         config.add_cleanup((folder := tempfile.TemporaryDirectory()).cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name

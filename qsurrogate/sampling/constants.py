@@ -10,7 +10,7 @@ RENEWAL = 0.25  # so is a step of this share of their length, even in a series o
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
 LEAP = 1  # so is a mean change of log ρ this large at the scouts, which a step of training stays below
 PATIENCE = 4  # rounds in which a new fit may fail to improve before the search begins
-SEARCH_ROUNDS = 10  # of a sweep each: so many climbs of every explorer, and time for bridges to be measured
+SEARCH_ROUNDS = 10  # of a sweep each: a climb of every explorer, and time for bridges to be measured
 
 # The fit
 FIT_STEPS = 5  # in a round; the next goes on from there. More would follow the noise in its few hundred configurations
@@ -19,6 +19,7 @@ OUTLIER = 0.5, 2.0  # a and b: where |log κ| > a + b × the fit's error, weight
 # Explorers
 EXPLORERS = 32  # with 16 moves each, they cost a third of a batch of 1,024 samples and its burn-in
 EXPLORING = 16  # their moves for a batch, beside a sample's plain ones. With fewer, a growing hole is found late
+CLIMB = 3, 6  # sweeps, the least and the most. If all ended at once, no explorer would have a slope to show a leap
 TILT = 3  # climbers sample ρ κ^TILT. Without the tilt they find only the modes that φ has
 
 # Holes. The harm of a configuration is its share of the target, times the runs that a chain needs to leave it.

@@ -29,8 +29,9 @@ class Explorers(NamedTuple):
         return self.ages < 0
 
     def restarted(self, chosen: jax.Array) -> "Explorers":
-        """With a whole climb, of one sweep, ahead of the `chosen`."""
-        return self._replace(ages=shard(jnp.where(chosen, -1, self.ages)))
+        """With a whole climb ahead of the `chosen`."""
+        climbs = jnp.linspace(*constants.CLIMB, len(self.ages), dtype=jnp.float32)
+        return self._replace(ages=shard(jnp.where(chosen, -climbs, self.ages)))
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
