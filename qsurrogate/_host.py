@@ -29,7 +29,7 @@ def own_errors() -> Iterator[None]:
     _raised.clear()
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError):
+    except jax.errors.JaxRuntimeError, ValueError:
         if not _raised:
             raise
         raise _raised.pop() from None

@@ -57,13 +57,13 @@ class Ising(Pytree):
             _check_couplings(matrix)
 
     @classmethod
-    def zeros(cls, n: int, terms: Terms = (), dtype: Any = float) -> "Ising":
+    def zeros(cls, n: int, terms: Terms = (), dtype: Any = float) -> Ising:
         """The model whose φ is uniform."""
         weights = jnp.zeros(len(terms), dtype) if terms else None
         return cls(jnp.zeros(n, dtype), jnp.zeros((n, n), dtype), terms, weights)
 
     @classmethod
-    def random(cls, key: jax.Array, n: int) -> "Ising":
+    def random(cls, key: jax.Array, n: int) -> Ising:
         """The paper's test instances: standard normal fields and couplings."""
         normal = drawn(jax.random.normal, key, (check_count("n", n), n), float)
         upper = jnp.triu(normal, 1)
@@ -77,14 +77,14 @@ class Ising(Pytree):
     def dtype(self) -> Any:
         return self.fields.dtype
 
-    def astype(self, dtype: Any) -> "Ising":
+    def astype(self, dtype: Any) -> Ising:
         return jax.tree.map(lambda leaf: leaf.astype(dtype), self)
 
-    def scaled(self, factor: Any) -> "Ising":
+    def scaled(self, factor: Any) -> Ising:
         """The same model at inverse temperature `factor`."""
         return jax.tree.map(lambda leaf: (factor * leaf).astype(leaf.dtype), self)
 
-    def quadratic(self) -> "Ising":
+    def quadratic(self) -> Ising:
         """The model without its higher terms."""
         return jax.tree.map(lambda leaf: leaf, self)._set(terms=(), weights=None)
 

@@ -23,7 +23,7 @@ def blank(title: str, rows: int = 1, columns: int = 1) -> Figure:
     return figure
 
 
-def convergence(result: "Result", exact: float | None = None, title: str = "") -> Figure:
+def convergence(result: Result, exact: float | None = None, title: str = "") -> Figure:
     """The sampled energy at each step, and below it the variance and the distance to `exact`."""
     sound = ~result.history["undone"]
     steps = np.flatnonzero(sound) + 1
@@ -44,7 +44,7 @@ def convergence(result: "Result", exact: float | None = None, title: str = "") -
     return figure
 
 
-def scan(points: Sequence["ScanPoint"], coordinate: str = "", title: str = "") -> Figure:
+def scan(points: Sequence[ScanPoint], coordinate: str = "", title: str = "") -> Figure:
     """The energy curve against Hartree-Fock and the exact one, and below it the distance to the exact one."""
     values = [point.value for point in points]
     energies, errors = np.array([point.result.energy[:2] for point in points]).T
@@ -66,7 +66,7 @@ def scan(points: Sequence["ScanPoint"], coordinate: str = "", title: str = "") -
     return figure
 
 
-def gaps(study: "GapStudy", title: str = "", panels: Sequence[Sequence[str]] | None = None) -> Figure:
+def gaps(study: GapStudy, title: str = "", panels: Sequence[Sequence[str]] | None = None) -> Figure:
     """The mean gap of each proposal, with its standard error, against the number of spins."""
     panels = panels or [list(study.gaps)]
     figure = blank(title, columns=len(panels))
@@ -86,7 +86,7 @@ def gaps(study: "GapStudy", title: str = "", panels: Sequence[Sequence[str]] | N
     return figure
 
 
-def profile(found: "Profile", title: str = "") -> Figure:
+def profile(found: Profile, title: str = "") -> Figure:
     """Transition probabilities between states in order of energy, and by Hamming distance."""
     figure = blank(title, columns=3)
     matrix, logarithmic, linear = figure.axes

@@ -55,7 +55,7 @@ class Space(abc.ABC):
         """Whether each configuration belongs to the set."""
 
     @property
-    def sector(self) -> "Sector | None":
+    def sector(self) -> Sector | None:
         """The conserved numbers that all its configurations share, if there are any."""
         return None
 
@@ -128,10 +128,10 @@ class Sector(Space):
 
     @property
     def size(self) -> int:
-        return math.prod(map(math.comb, self.sites, self.down))
+        return math.prod(map(math.comb, self.sites, self.down, strict=True))
 
     @property
-    def sector(self) -> "Sector":
+    def sector(self) -> Sector:
         return self
 
     @property
@@ -139,7 +139,7 @@ class Sector(Space):
         """The group of each site."""
         return np.repeat(np.arange(len(self.sites)), self.sites)
 
-    def groups(self) -> Iterator[tuple[slice, "Sector"]]:
+    def groups(self) -> Iterator[tuple[slice, Sector]]:
         """Each group's sites, and the group as a sector of its own."""
         for stop, size, count in zip(itertools.accumulate(self.sites), self.sites, self.down, strict=True):
             yield slice(stop - size, stop), Sector(size, count)

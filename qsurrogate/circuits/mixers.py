@@ -30,7 +30,7 @@ class Dense(Pytree):
     def size(self) -> int:
         return self.matrix.shape[-1]
 
-    def at(self, layer: jax.Array) -> "Dense":
+    def at(self, layer: jax.Array) -> Dense:
         """The factor of one layer of a schedule."""
         return Dense(self.matrix[layer])
 
@@ -52,7 +52,7 @@ class Exchanges(Pytree):
     def size(self) -> int:
         return self.partners.shape[1]
 
-    def at(self, layer: jax.Array) -> "Exchanges":
+    def at(self, layer: jax.Array) -> Exchanges:
         """The factor of one layer of a schedule."""
         return self.replace(angles=self.angles[layer])
 

@@ -23,7 +23,7 @@ class RowTable(Pytree):
     batch: int = static()
 
     @classmethod
-    def empty(cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int) -> "RowTable | None":
+    def empty(cls, simulator: Simulator, promise: jax.Array, n_chains: int, n_steps: int) -> RowTable | None:
         """A table for `n_steps` measurements of `n_chains`, or None if it cannot pay or would not fit."""
         size = simulator.size
         batch = min(size, max(2**16 // size, min(n_chains // 4, 2**19 // size), 1))
@@ -35,7 +35,7 @@ class RowTable(Pytree):
         promise = jnp.nan_to_num(promise.astype(jnp.float32))
         return cls(simulator, promise, slots, rows, jnp.int32(0), batch)
 
-    def measure(self, key: jax.Array, starts: jax.Array) -> tuple[jax.Array, "RowTable"]:
+    def measure(self, key: jax.Array, starts: jax.Array) -> tuple[jax.Array, RowTable]:
         """One outcome for each start, and the table with their rows in it."""
         capacity = len(self.rows) - self.batch
 

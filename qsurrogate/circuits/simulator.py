@@ -43,7 +43,7 @@ class Simulator(Pytree):
     layers: int = static()
 
     @classmethod
-    def of(cls, circuit: Circuit, dtype: Any = jnp.float32) -> "Simulator":
+    def of(cls, circuit: Circuit, dtype: Any = jnp.float32) -> Simulator:
         """Prepares `circuit` for arithmetic in the real type `dtype`."""
         space = circuit.space
         check_simulable(space)

@@ -52,17 +52,17 @@ def bar(options: argparse.Namespace, **settings: Any) -> tqdm.tqdm:
 
 
 @contextlib.contextmanager
-def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, "vmc.Info"], None]]:
+def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, vmc.Info], None]]:
     with bar(options, desc="compiling", total=options.max_steps, unit="step") as shown:
 
-        def advance(done: int, info: "vmc.Info") -> None:
+        def advance(done: int, info: vmc.Info) -> None:
             shown.set_description(f"energy {info.energy:.6f}", refresh=False)
             shown.update(done - shown.n)
 
         yield advance
 
 
-def figures(result: "vmc.Result", variational: float | None, exact: float | None) -> dict[str, Any]:
+def figures(result: vmc.Result, variational: float | None, exact: float | None) -> dict[str, Any]:
     numbers = {
         "energy": result.energy.mean,
         "error": result.energy.error,

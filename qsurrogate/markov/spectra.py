@@ -82,7 +82,8 @@ def host_moduli(matrix: Any, symmetric: bool, leading: np.ndarray | None = None)
                     f"than the {MAX_MATRIX_STATES} that can be diagonalised. Use a smaller or a warmer model."
                 ) from None
     dense = matrix.toarray() if sparse.issparse(matrix) else matrix
-    return np.sort(np.append(np.abs((np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(dense)), 0))[-2:]
+    values = np.linalg.eigvalsh(dense) if symmetric else np.linalg.eigvals(dense)
+    return np.sort(np.append(np.abs(values), 0))[-2:]
 
 
 def _iterated_moduli(matrix: Any, solver: Callable[..., Any], leading: np.ndarray | None) -> np.ndarray:

@@ -27,7 +27,7 @@ def flip_ratios(params: Params, v: jax.Array, flips: jax.Array, beta: float) -> 
         return jnp.exp(jnp.stack([doubled, -doubled], axis=1))[:, :, flips.T, None]
 
     def product(plus: jax.Array, minus: jax.Array) -> jax.Array:
-        return functools.reduce(operator.mul, map(jnp.where, up, plus, minus))
+        return functools.reduce(operator.mul, map(jnp.where, up, plus, minus, strict=True))
 
     def multiply(ratios: jax.Array, unit: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         ahead, behind, (plus, minus) = unit

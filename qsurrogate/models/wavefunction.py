@@ -51,5 +51,5 @@ class Wavefunction(Pytree):
     def params(self) -> Any:
         return self.variables["params"]
 
-    def with_params(self, params: Any) -> "Wavefunction":
+    def with_params(self, params: Any) -> Wavefunction:
         return self.replace(variables={**self.variables, "params": params})

@@ -21,7 +21,7 @@ class Haar(Proposal):
     probabilities: jax.Array  # |U|²
 
     @classmethod
-    def of(cls, key: jax.Array, n: int, *, sector: Sector | None = None) -> "Haar":
+    def of(cls, key: jax.Array, n: int, *, sector: Sector | None = None) -> Haar:
         space = space_of(sector, n)
         space.check_size(2**12, "hold in a unitary", "Use `qs.proposals.Uniform`, which it approaches.")
         return cls(jnp.abs(jax.random.orthogonal(key, space.size, dtype=complex)) ** 2, sector=sector)

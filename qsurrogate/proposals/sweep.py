@@ -41,7 +41,7 @@ class Sweep(Proposal):
     @classmethod
     def over(
         cls, n: int, sweeps: int = 1, *, sector: Sector | None = None, edges: Iterable[Any] | None = None
-    ) -> "Sweep":
+    ) -> Sweep:
         """`sweeps` visits to each of `n` sites. In a sector, exchanges favour `edges` if there are any."""
         check_count("n", n)
         check_count("sweeps", sweeps)

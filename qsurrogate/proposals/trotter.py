@@ -116,14 +116,14 @@ class Schedule(Layered):
         check_finite("angles", self.angles)
 
     @classmethod
-    def like(cls, trotter: Trotter) -> "Schedule":
+    def like(cls, trotter: Trotter) -> Schedule:
         """The constant schedule that equals `trotter`."""
         odd = jnp.arange(round(trotter.time / trotter.dt)) % 2
         angles = trotter.dt * jnp.where(odd, trotter.gamma, 1 - trotter.gamma)
         return cls(angles, trotter.normalize, sector=trotter.sector)
 
     @classmethod
-    def ramp(cls, layers: int, normalize: bool = True, *, sector: Sector | None = None) -> "Schedule":
+    def ramp(cls, layers: int, normalize: bool = True, *, sector: Sector | None = None) -> Schedule:
         """The mixer grows toward the middle, as in reverse annealing. The angles round off those tuned at n = 6."""
         places = jnp.arange(check_count("layers", layers))
         angles = jnp.where(places % 2, 0.45 if normalize else 0.19, 0.08 + 0.42 * (places + 1) / (layers + 1))

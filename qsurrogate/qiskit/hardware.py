@@ -56,7 +56,7 @@ class Hardware(Proposal):
         shots: int = 16,
         budget: Budget | None = None,
         journal: str | os.PathLike[str] | None = None,
-    ) -> "Hardware":
+    ) -> Hardware:
         """Nothing is sent until the first move.
 
         Args:

@@ -38,7 +38,7 @@ class Usage(NamedTuple):
     shots: int = 0
     seconds: float = 0.0
 
-    def plus(self, shots: int, gate_seconds: float) -> "Usage":
+    def plus(self, shots: int, gate_seconds: float) -> Usage:
         """With one more job, in which the gates of a shot take `gate_seconds`."""
         return Usage(
             self.jobs + 1, self.shots + shots, self.seconds + _JOB_SECONDS + shots * (_SHOT_SECONDS + gate_seconds)

@@ -38,7 +38,7 @@ class Shape:
     fractional: bool = False
 
     @classmethod
-    def of(cls, circuit: Circuit, edges: Edges | None, **options: Any) -> "Shape":
+    def of(cls, circuit: Circuit, edges: Edges | None, **options: Any) -> Shape:
         return cls(circuit.phases.n, circuit.layers, circuit.scales is not None, circuit.sector, edges, **options)
 
     @property

@@ -18,7 +18,7 @@ class Chains(NamedTuple):
     spins: jax.Array  # (chains, n)
     log_density: jax.Array  # (chains,)
 
-    def where(self, chosen: jax.Array, other: "Chains") -> "Chains":
+    def where(self, chosen: jax.Array, other: Chains) -> Chains:
         """These rows where `chosen`, and else the other's."""
         spins = jnp.where(chosen[:, None], self.spins, other.spins)
         return Chains(shard(spins), shard(jnp.where(chosen, self.log_density, other.log_density)))
@@ -43,7 +43,7 @@ class Tally(NamedTuple):
     broken: jax.Array  # passes that gave NaN or +inf
 
     @classmethod
-    def zeros(cls, count: int) -> "Tally":
+    def zeros(cls, count: int) -> Tally:
         return cls(*[shard(jnp.zeros(count, jnp.int32))] * len(cls._fields))
 
 
@@ -56,7 +56,7 @@ class Walker(NamedTuple):
     estimates: jax.Array  # of log Σφ, from the last bridge; NaN if there was none
 
     @classmethod
-    def at(cls, chains: Chains, tally: Tally | None = None, memory: Any = None) -> "Walker":
+    def at(cls, chains: Chains, tally: Tally | None = None, memory: Any = None) -> Walker:
         count = len(chains.spins)
         return cls(chains, tally or Tally.zeros(count), memory, chains, chains, jnp.full(count, jnp.nan, jnp.float32))
 

@@ -25,14 +25,14 @@ class Trail(NamedTuple):
     stride: jax.Array
 
     @classmethod
-    def blank(cls) -> "Trail":
+    def blank(cls) -> Trail:
         return cls(jnp.full(_BINS, jnp.nan, jnp.float32), jnp.float32(0))
 
     def is_blank(self) -> bool:
         """Whether no batch has begun, as far as the host can tell."""
         return (sketch := concrete(self.sketch)) is not None and bool(np.isnan(sketch[0]))
 
-    def followed(self, params: Any) -> tuple["Trail", jax.Array]:
+    def followed(self, params: Any) -> tuple[Trail, jax.Array]:
         """The trail at `params`, and whether the step there was out of the ordinary."""
         leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(params)]
         numbers = [(x.real + x.imag).astype(jnp.float32) for x in leaves if jnp.issubdtype(x.dtype, jnp.number)]

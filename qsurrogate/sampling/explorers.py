@@ -28,14 +28,14 @@ class Explorers(NamedTuple):
     def climbing(self) -> jax.Array:
         return self.ages < 0
 
-    def restarted(self, chosen: jax.Array) -> "Explorers":
+    def restarted(self, chosen: jax.Array) -> Explorers:
         """With a whole climb ahead of the `chosen`."""
         climbs = jnp.linspace(*constants.CLIMB, len(self.ages), dtype=jnp.float32)
         return self._replace(ages=shard(jnp.where(chosen, -climbs, self.ages)))
 
     def advanced(
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
-    ) -> tuple["Explorers", jax.Array]:
+    ) -> tuple[Explorers, jax.Array]:
         """After `steps` plain moves, and whether the model broke."""
         tilt = constants.TILT * (self.climbing() & (self._kinds() < 3))
         power = 1 + tilt
@@ -49,7 +49,7 @@ class Explorers(NamedTuple):
         ages = jnp.minimum(self.ages + steps / moves.space.n, jnp.where(self.climbing(), 0, jnp.inf))
         return Explorers(chains, ages.astype(jnp.float32), offered), walker.tally.broken.any()
 
-    def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> "Explorers":
+    def renewed(self, witnesses: jax.Array, leads: jax.Array, merits: jax.Array, random: jax.Array) -> Explorers:
         """Those that have climbed start again from the best of `leads` or from `random`, unless they are witnesses."""
         following, rows = self._kinds() == 0, np.arange(len(self.ages))
         leads = leads[jax.lax.top_k(merits, following.sum())[1]][rows // 4]

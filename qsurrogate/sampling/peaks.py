@@ -19,7 +19,7 @@ class Peaks(NamedTuple):
     def listed(self) -> jax.Array:
         return jnp.sum(self.log_density > -jnp.inf)
 
-    def only(self, kept: jax.Array) -> "Peaks":
+    def only(self, kept: jax.Array) -> Peaks:
         return Peaks(self.spins, jnp.where(kept, self.log_density, -jnp.inf))
 
     def _shares(self) -> jax.Array:
@@ -49,7 +49,7 @@ class Peaks(NamedTuple):
         logs = jnp.asarray(by_distance - np.log(len(chances)), jnp.float32)[self.distances(spins).astype(jnp.int32)]
         return jax.nn.logsumexp(logs + jnp.log(self._shares()), 1)
 
-    def joined(self, others: "Peaks") -> "Peaks":
+    def joined(self, others: Peaks) -> Peaks:
         """The highest of both, with no configuration twice."""
         both = Peaks(*map(jnp.concatenate, zip(self, others, strict=True)))
         repeated = (jnp.tril(both.distances(both.spins) == 0, -1) & (both.log_density > -jnp.inf)).any(1)

@@ -108,7 +108,7 @@ class Sampler(Pytree):
         second_test: bool = True,
         tempering: bool = False,
         reset_chains: bool = False,
-    ) -> "Sampler":
+    ) -> Sampler:
         """Checks the options and builds a sampler. Nothing is compiled yet.
 
         Args:

@@ -28,7 +28,7 @@ class Structure(Pytree):
     @classmethod
     def of(
         cls, n: int, *, edges: Iterable[Any] | None = None, terms: Iterable[Any] = (), symmetries: Any = None
-    ) -> "Structure":
+    ) -> Structure:
         """The models on `n` spins with the given terms.
 
         Args:
@@ -61,7 +61,7 @@ class Structure(Pytree):
         return cls(fields, couplings, weights, tuple(labels))
 
     @classmethod
-    def by_separation(cls, sites: int, edges: Iterable[Any], copies: int = 1) -> "Structure":
+    def by_separation(cls, sites: int, edges: Iterable[Any], copies: int = 1) -> Structure:
         """Ties the pairs of a graph that have the same distance and number of shortest paths.
 
         That is close to the symmetry of a lattice, and needs no group. There are `copies` spins on each site.

@@ -27,7 +27,12 @@ class Batch(NamedTuple):
 
 @jax.jit
 def draw(
-    key: jax.Array, setup: "Setup", variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
+    key: jax.Array,
+    setup: "Setup",  # noqa: UP037, since `jit` evaluates annotations
+    variables: Any,
+    sampler: sampling.State,
+    power: jax.Array,
+    adapt: Any,
 ) -> tuple[Batch, sampling.State]:
     """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
     hamiltonian, target = setup.hamiltonian, setup.target

@@ -16,7 +16,7 @@ class Distinct(NamedTuple):
     places: jax.Array  # the row that each sample is equal to
 
     @classmethod
-    def of(cls, samples: jax.Array, most: int) -> "Distinct":
+    def of(cls, samples: jax.Array, most: int) -> Distinct:
         """For `samples` of shape (..., n), among which at most `most` differ."""
         rows = samples.reshape(-1, samples.shape[-1])
         *words, order = jax.lax.sort(
@@ -30,7 +30,7 @@ class Distinct(NamedTuple):
         return cls(shard(rows[chosen]), ranks[-1] + 1, places.reshape(samples.shape[:-1]))
 
     @classmethod
-    def all(cls, spins: jax.Array) -> "Distinct":
+    def all(cls, spins: jax.Array) -> Distinct:
         """Every row of `spins`, whether or not they differ."""
         return cls(spins, jnp.int32(len(spins)), jnp.arange(len(spins)))
 

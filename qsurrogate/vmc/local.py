@@ -24,7 +24,7 @@ class Table(Pytree):
     elements: jax.Array  # (size, width)
 
     @classmethod
-    def of(cls, operator: Operator, n_samples: int) -> "Table | None":
+    def of(cls, operator: Operator, n_samples: int) -> Table | None:
         size, width = operator.space.size, operator.width
         if size > min(n_samples * width // 8, 2**16, 2**24 // width):
             return None

@@ -97,7 +97,7 @@ class PauliSum(Operator):
         *,
         sector: Sector | None = None,
         guess: Any = None,
-    ) -> "PauliSum":
+    ) -> PauliSum:
         """The sum of `terms`, each a Pauli string and its coefficient, on `n` spins.
 
         A string is written "X0 Z3", or ((0, "X"), (3, "Z")) as in OpenFermion. The empty one is the identity.

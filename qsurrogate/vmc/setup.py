@@ -55,7 +55,7 @@ class Setup(Pytree):
         target: Target | None = None,
         structure: Structure | None = None,
         second_test: bool = True,
-    ) -> "Setup":
+    ) -> Setup:
         """Checks and prepares a run.
 
         Args:

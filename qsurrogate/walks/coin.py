@@ -36,12 +36,12 @@ class CoinWalk(Pytree):
     rises: jax.Array  # (size, moves): the change of E
 
     @classmethod
-    def of(cls, ising: Ising, *, sector: Sector | None = None) -> "CoinWalk":
+    def of(cls, ising: Ising, *, sector: Sector | None = None) -> CoinWalk:
         """The walk of `qs.proposals.Local` or, in a sector, of exchanges between any two sites."""
         check_arguments(Local(), ising)
         return _walk(single_moves(ising.n, sector), ising)
 
-    def scaled(self, factor: jax.Array) -> "CoinWalk":
+    def scaled(self, factor: jax.Array) -> CoinWalk:
         """The walk at inverse temperature `factor`."""
         return self.replace(rises=(factor * self.rises).astype(self.rises.dtype))
 

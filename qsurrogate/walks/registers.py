@@ -56,7 +56,7 @@ class Meter(NamedTuple):
     tolerance: float  # readings that differ by less count as the same level
 
     @classmethod
-    def of(cls, levels: np.ndarray, bits: int) -> "Meter":
+    def of(cls, levels: np.ndarray, bits: int) -> Meter:
         if check_count("bits", bits, minimum=2) > 17 or len(levels) << bits > MAX_AMPLITUDES:
             raise TooLargeError(f"{bits} bits on {len(levels)} levels are more than 2^17 amplitudes. Use fewer.")
         count, margin = 2**bits, max(1, 2**bits // 8)

@@ -126,7 +126,7 @@ class Szegedy(Pytree):
         if found.stationary is None or not found.reversible:
             cause = found.reason if found.stationary is None else "not reversible"
             raise InputError(f"The walk has no single stationary state, because the chain is {cause}.")
-        return self.lift(np.sqrt(found.stationary).astype(self.forward.dtype))
+        return self.lift(jnp.asarray(np.sqrt(found.stationary), self.forward.dtype))
 
 
 @jax.jit(static_argnums=2)

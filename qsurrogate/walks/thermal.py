@@ -38,7 +38,7 @@ class Thermal(NamedTuple):
         """The thermal mean of a Hermitian matrix, and its error, which includes what failures may have shifted."""
         matrix, states = hermitian("observable", observable, self.states.shape[1]), np.asarray(self.states)
         values = np.sum(states.conj() * (states @ matrix.T), axis=1).real
-        time, spread = float(autocorrelation_time(values[None])), values.std()
+        time, spread = float(autocorrelation_time(jnp.asarray(values[None]))), values.std()
         return float(values.mean()), float(spread * np.hypot((time / len(values)) ** 0.5, time * self.failed.mean()))
 
 
@@ -53,7 +53,7 @@ class Machine(NamedTuple):
     beta: jax.Array
 
     @classmethod
-    def of(cls, levels: np.ndarray, moves: np.ndarray, beta: float, bits: int | None) -> "Machine":
+    def of(cls, levels: np.ndarray, moves: np.ndarray, beta: float, bits: int | None) -> Machine:
         if bits is None:  # An ideal reading is a function of the level, so its register needs no amplitudes.
             close = 1e-9 * (np.ptp(levels) or 1)
             parts = np.ones(1), np.ones((len(levels), 1), complex), levels[:, None], close
