@@ -6,6 +6,8 @@ A row lists the figures that changed by more than two and a half standard errors
 An error is the RMS error on a distribution of hard_cases.py: "abrupt" in the first two batches after its parameters
 replace others, "hidden" likewise beside a large parameter that stays, and "growing" in 20 batches while its planted
 weight grows. Elsewhere, "share" is the effective share of samples, and "speed" is effective samples per second.
+
+RIDGE, CLIMB and BURN_IN_SWEEPS change nothing here. Each matters on small, sharp states, and a test fails without it.
 """
 
 import functools
@@ -28,12 +30,14 @@ from qsurrogate.sampling import constants
 NEVER = 10**6
 OFF = {
     "BURN_IN": 4,
+    "BURN_IN_SWEEPS": 0,
     "SURPRISE": NEVER,
     "RENEWAL": NEVER,
     "STRIDE_FADING": 0,
     "LEAP": NEVER,
     "PATIENCE": 1,
     "SEARCH_ROUNDS": 1,
+    "RIDGE": 0,
     "FIT_STEPS": 1,
     "OUTLIER": (NEVER, 0),
     "EXPLORERS": 8,

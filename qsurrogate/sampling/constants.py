@@ -5,6 +5,7 @@ benchmarks/ablation.py switches each off in turn. A sweep of plain moves is n of
 
 # After an abrupt change
 BURN_IN = 16  # samples that are dropped; bridges need that many to share the chains out among the modes
+BURN_IN_SWEEPS = 6  # of plain moves in those, as in NetKet. Under a tight constraint, runs alone settle too slowly
 SURPRISE = 5  # a step of the parameters this many times the usual one is abrupt
 RENEWAL = 0.25  # so is a step of this share of their length, even in a series of such jumps
 STRIDE_FADING = 0.8  # of the usual step in a batch, so that one long step does not hide the next for long
@@ -13,6 +14,7 @@ PATIENCE = 4  # rounds in which a new fit may fail to improve before the search 
 SEARCH_ROUNDS = 10  # of a sweep each: a climb of every explorer, and time for bridges to be measured
 
 # The fit
+RIDGE = 0.05  # holds what the scouts do not determine, which is nearly everything when a few sharp modes have them
 FIT_STEPS = 5  # in a round; the next goes on from there. More would follow the noise in its few hundred configurations
 OUTLIER = 0.5, 2.0  # a and b: where |log κ| > a + b × the fit's error, weights fall. No quadratic follows a node
 

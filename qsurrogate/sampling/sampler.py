@@ -306,7 +306,8 @@ class Sampler(Pytree):
         self, log_density = jax.lax.stop_gradient(self), self._log_density(params)
         key = quick_key(key)
         sampling, learnt = self._plan(state), self.surveyor.rates(state.survey)
-        rates = Rates(learnt.plain, learnt.bridges > 0, 1) if self.second_test else Rates(0, 0, 1)
+        plain = jnp.maximum(learnt.plain, self.space.n * constants.BURN_IN_SWEEPS / constants.BURN_IN)
+        rates = Rates(plain, learnt.bridges > 0, 1) if self.second_test else Rates(0, 0, 1)
         burning = state.survey.guide, Rates(*map(jnp.float32, rates))
 
         def one_sample(number: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -123,9 +123,9 @@ class Surveyor(Pytree):
         spins = jnp.concatenate([walker.before.spins, walker.offered.spins])
         kappa = jnp.concatenate([seen.before, seen.offered])
         weights = 1 / jnp.maximum(jnp.abs(kappa) / (constants.OUTLIER[0] + constants.OUTLIER[1] * seen.error), 1) ** 2
-        ridge, steps, target = 0.0, constants.FIT_STEPS, kappa - ising.energy(spins)
+        ridge, steps, target = constants.RIDGE, constants.FIT_STEPS, kappa - ising.energy(spins)
         if self.coarse:
             # One round determines the few tied couplings, but only a small share of all n²/2. Those then move slowly.
             change = fit(spins, kappa, weights=weights, structure=self.coarse, ridge=ridge, steps=steps)
-            ising, ridge = jax.tree.map(jnp.add, ising, change), ising.n**2 / (2 * len(spins))
+            ising, ridge = jax.tree.map(jnp.add, ising, change), ridge + ising.n**2 / (2 * len(spins))
         return fit(spins, target, weights=weights, start=ising, structure=self.structure, ridge=ridge, steps=steps)
