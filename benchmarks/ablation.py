@@ -8,6 +8,7 @@ replace others, "hidden" likewise beside a large parameter that stays, and "grow
 weight grows. Elsewhere, "share" is the effective share of samples, and "speed" is effective samples per second.
 
 RIDGE, CLIMB and BURN_IN_SWEEPS change nothing here. Each matters on small, sharp states, and a test fails without it.
+Nor does NEED_FADING, without which frustrated.py loses more runs.
 """
 
 import functools
@@ -49,6 +50,7 @@ OFF = {
     "WORTH": NEVER,
     "FULL_WEIGHT": 1,
     "FULL_HARM": NEVER,
+    "NEED_FADING": 0,
     "PLACES": 1,
     "RADII": (0.1,),
     "SCOUT_SHARE": 0,

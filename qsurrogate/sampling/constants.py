@@ -30,6 +30,7 @@ DWELL = 7  # the largest log κ that counts in a harm. A summit above it is list
 WORTH = 1e-3  # the least harm for which a summit is listed
 FULL_HARM = 2  # the peaks' harm at which a sample takes a whole sweep of plain moves, and a bridge
 FULL_WEIGHT = 0.08  # the share of scouts in holes that does the same. Frustrated states have about a tenth of that
+NEED_FADING = 0.7  # in a round. Holes are sighted rarely, and one that was there has seldom gone
 
 # Peaks
 PLACES = 64  # enough for a few orbits of a small lattice's symmetry group

@@ -94,6 +94,7 @@ class Surveyor(Pytree):
         sightings = (kappa > seen.high) * jax.nn.relu(overdue) / len(seen.scouts) / constants.FULL_WEIGHT
         listed = seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum() / constants.FULL_HARM
         needs = jnp.stack([sightings.sum(), jnp.sum(sightings * explained)]) + listed.astype(jnp.float32)
+        needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack(old.findings[-2:]), 2)
         unexplained, arrived = ~explained[len(seen.scouts) :], old.explorers.climbing() & ~explorers.climbing()
         peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained, jnp.mean(walker.chains[1]))
         merits = jnp.where(overdue >= 0, kappa, -jnp.inf)
