@@ -1,5 +1,7 @@
 """The errors that qsurrogate raises. Each message names the cause and the remedy."""
 
+from typing import Any
+
 
 class InputError(ValueError):
     """An argument has the wrong shape, type or value."""
@@ -19,6 +21,16 @@ class UnsupportedHilbertError(InputError):
 
 class NoSupportError(RuntimeError):
     """No configuration with a non-zero amplitude was found."""
+
+
+class SaveError(OSError):
+    """A checkpoint could not be written, usually because the disk is full. Earlier ones are kept.
+
+    Attributes:
+        result: what `qs.vmc.train` would have returned, if the run came to its end.
+    """
+
+    result: Any = None
 
 
 class DeviceError(RuntimeError):

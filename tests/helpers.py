@@ -78,3 +78,19 @@ def heisenberg(n, delta=1):
 
 def transverse(n, field=1):
     return -sum(pauli(n, {i: "Z", (i + 1) % n: "Z"}) + field * pauli(n, {i: "X"}) for i in range(n))
+
+
+def as_saved(rng, lines, comment):
+    """The lines with random habits of editors and people."""
+    result = []
+    for line in lines:
+        line = rng.choice(
+            [line, line.lower(), line.replace(" ", "\t"), f"  {line.replace(' ', '   ')} ", f"{line} {comment} note"]
+        )
+        result += [str(line), *[[], [], [""], [f"{comment} a remark"]][rng.integers(4)]]
+    return rng.choice(["", "\ufeff"]) + str(rng.choice(["\n", "\r\n", "\r"])).join(result) + rng.choice(["", "\n\n"])
+
+
+def read(reader, tmp_path, text, **options):
+    (path := tmp_path / "input").write_text(text, encoding="utf-8", newline="")
+    return reader(path, **options)

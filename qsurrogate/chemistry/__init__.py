@@ -4,7 +4,19 @@ from qsurrogate.chemistry.fcidump import read_fcidump
 from qsurrogate.chemistry.fermions import operator
 from qsurrogate.chemistry.integrals import Integrals
 from qsurrogate.chemistry.molecules import h2o, lih, molecule
+from qsurrogate.chemistry.paulis import read_paulis
 from qsurrogate.chemistry.scans import ScanPoint, scan
 from qsurrogate.chemistry.xyz import read_xyz
 
-__all__ = ["Integrals", "ScanPoint", "h2o", "lih", "molecule", "operator", "read_fcidump", "read_xyz", "scan"]
+__all__ = [
+    "Integrals",
+    "ScanPoint",
+    "h2o",
+    "lih",
+    "molecule",
+    "operator",
+    "read_fcidump",
+    "read_paulis",
+    "read_xyz",
+    "scan",
+]

@@ -1,74 +1,95 @@
 """The FCIDUMP format of Knowles and Handy, as quantum chemistry programs really write it."""
 
+import contextlib
+import io
 import os
 import re
-from collections.abc import Callable
 
 import numpy as np
 
+from qsurrogate._checks import check_range
 from qsurrogate.chemistry.integrals import Integrals, check_orbitals
+from qsurrogate.chemistry.listing import Listing
 from qsurrogate.chemistry.text import Line, lines_of, number
 from qsurrogate.errors import InputError
 
 _END = re.compile(r"[&$]END|/|[&$]\s*$", re.IGNORECASE)
+_ROW = np.dtype([("value", float), ("indices", int, 4)])
 _TRUE = {"1", "T", "TRUE"}
+# The spins of the four indices in each of Molpro's blocks, and how many of the indices it uses
+_BLOCK_SPINS = np.array([[0, 0, 0, 0], [1, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 0], [1, 1, 0, 0], [0] * 4, [0] * 4])
+_BLOCK_INDICES = np.array([4, 4, 4, 2, 2, 0, 0])
 
 
-def read_fcidump(path: str | os.PathLike[str], *, spin: int | None = None) -> Integrals:
-    """Real integrals, restricted or in any of the three unrestricted layouts.
+def read_fcidump(
+    path: str | os.PathLike[str], *, spin: int | None = None, constant: float | None = None, symmetry: int | None = None
+) -> Integrals:
+    """Reads real integrals, restricted or in any of the three unrestricted layouts.
 
     Args:
+        path: the file.
         spin: electrons with spin up minus those with spin down, in place of the header's MS2.
+        constant: the constant energy, for a file with no line for it.
+        symmetry: 8 for real orbitals, and 4 for complex ones, where (pq|rs) need not equal (qp|rs). By default it is
+            4 if the header or the entries show that.
+
+    Returns:
+        The `Integrals`, over at most 32 spatial orbitals.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "dimer")
+        ...     _ = path.write_text("&FCI NORB=2,NELEC=2 /\\n4 1 1 1 1\\n4 2 2 2 2\\n-1 2 1 0 0")
+        ...     read_fcidump(path, constant=0).one_body[0].tolist()
+        [[0.0, -1.0], [-1.0, 0.0]]
     """
+    check_range("constant", constant)
+    if symmetry not in (None, 4, 8):
+        raise InputError(f"`symmetry` must be 4 or 8, but is {symmetry!r}.")
     lines = [line for line in lines_of(path, comments="!#") if line.text]
     if not lines or not re.match(r"[&$]\s*FCI", lines[0].text, re.IGNORECASE):
         raise InputError(f"{lines[0].place if lines else path}: an FCIDUMP file starts with &FCI.")
     end = next((count for count, line in enumerate(lines, 1) if _END.search(line.text)), None)
-    if end is None:
-        raise lines[-1].error("the header never ends with &END or /. Is the file cut off?")
-    header, body = _Header(lines[:end]), lines[end:]
-    if header.flag("TREL"):
-        raise header.line("TREL").error("relativistic, complex integrals are not supported.")
-    size, spin_orbitals = header.integer("NORB", minimum=1), header.flag("UHF")
-    check_orbitals(size // 2 if spin_orbitals else size)
-    entries = [_entry(line, 2 * size) for line in body]
-    constants = [place for place, (_, indices) in enumerate(entries) if not any(indices)]
-    if not constants:
-        raise lines[-1].error(
-            "the file ends before the constant energy. Is it cut off? If there is none, add the line '0.0 0 0 0 0'."
-        )
-    highest = max(max(indices) for _, indices in entries)
-    if header.flag("IUHF") or len(constants) > 1:
-        return _from_blocks(header, body, entries, constants, spin)
-    if highest > size and highest != 2 * size:
-        line = next(line for line, (_, indices) in zip(body, entries, strict=True) if max(indices) > size)
-        raise line.error(f"an index is above NORB={size}.")
-    if spin_orbitals and highest <= size and size % 2:
-        raise header.line("UHF").error(f"with UHF, NORB counts spin orbitals, but it is odd ({size}).")
-    tables = _Tables(
-        size if highest > size or not spin_orbitals else size // 2,
-        restricted=not spin_orbitals and highest <= size,
-    )
-    order = _spin_order(entries, tables.size) if not tables.restricted else lambda index: (0, index - 1)
-    for line, (value, indices) in zip(body, entries, strict=True):
-        tables.put(line, value, [order(index) for index in indices if index])
-    return tables.integrals(entries[constants[0]][0], header.electrons(tables.size, spin), lines[-1])
+    if end is None or end == len(lines):
+        cause = "no integral follows the header" if end else "the header never ends with &END or /"
+        raise lines[-1].error(f"{cause}. Is the file cut off?")
+    header = _Header(lines[:end])
+    check_orbitals(header.integer("NORB", minimum=1) // (1 + header.flag("UHF")))
+    listing = _entries(lines[end:], header.integer("NORB", minimum=1))
+    closing = np.flatnonzero(~listing.indices.any(1))
+    in_blocks = header.flag("IUHF") or len(closing) > 1
+    constant = _constant(listing, closing, 6 if in_blocks else 1, constant)
+    listing, size, spins = _in_blocks(header, listing, closing) if in_blocks else _in_one_list(header, listing)
+    one, two = listing.tables(size, spins, symmetry or (4 if header.shows_complex_orbitals() else None))
+    return Integrals(constant, one, two, header.electrons(size, spin))
 
 
 class _Header:
     def __init__(self, lines: list[Line]) -> None:
-        self.lines = lines
-        pairs = re.findall(r"(\w+)\s*=\s*([^\s,/&$]*)", " ".join(line.text for line in lines).upper())
+        self.lines, self.text = lines, " ".join(line.text for line in lines).upper()
+        pairs = re.findall(r"(\w+)\s*=\s*([^\s,/&$]*)", self.text)
         self.values = dict(pairs)
         for name, value in pairs:
             if value != self.values[name]:
                 raise self.line(name).error(f"{name} is given as both {value} and {self.values[name]}.")
+        if self.flag("TREL"):
+            raise self.line("TREL").error("relativistic, complex integrals are not supported.")
+        if "ISYM" in self.values and self.integer("ISYM", minimum=0) > 1:
+            raise self.line("ISYM").error(
+                f"ISYM={self.values['ISYM']} asks for a state of one spatial symmetry, which cannot be fixed here. "
+                "For the lowest state of any symmetry, set ISYM=0."
+            )
 
     def line(self, name: str) -> Line:
         return next((line for line in self.lines if re.search(rf"\b{name}\b", line.text.upper())), self.lines[0])
 
     def flag(self, name: str) -> bool:
         return self.values.get(name, "").strip(".") in _TRUE
+
+    def shows_complex_orbitals(self) -> bool:
+        momenta = re.search(r"\bSYMLZ\s*=([-+*,\d\s]*)", self.text)
+        return bool(momenta and re.search("[1-9]", re.sub(r"\d+\*", "", momenta[1]))) or self.flag("IGENERAL")
 
     def integer(self, name: str, minimum: int) -> int:
         value = self.values.get(name, "")
@@ -91,89 +112,74 @@ class _Header:
         return (total + spin) // 2, (total - spin) // 2
 
 
-Entry = tuple[float, tuple[int, ...]]
+def _rows(body: list[Line]) -> np.ndarray:
+    """NumPy reads the usual forms at once. Only if that fails does each line get a closer look."""
+    with contextlib.suppress(ValueError):
+        text = "\n".join([line.text for line in body]).upper().replace("D", "E")
+        rows = np.loadtxt(io.StringIO(text), _ROW, ndmin=1)
+        if np.isfinite(rows["value"]).all() and rows["indices"].min() >= 0:
+            return rows
+    return np.array([_row(line) for line in body], _ROW)
 
 
-def _entry(line: Line, highest: int) -> Entry:
-    words = line.text.replace(",", " ").split()
+def _row(line: Line) -> tuple[float, list[int]]:
     if line.text.startswith("("):
         raise line.error("complex integrals are not supported.")
+    words = line.text.replace(",", " ").split()
     if len(words) != 5 or not all(re.fullmatch(r"\d{1,9}", word) for word in words[1:]):
         raise line.error("expected a value and four indices. Is the file cut off?")
-    indices = tuple(map(int, words[1:]))
-    if max(indices) > highest:
-        raise line.error(f"an index is above NORB={highest // 2}.")
-    used = np.count_nonzero(indices)
-    if used == 3 or any(indices[used:]):
-        raise line.error(f"the indices {indices} name no integral.")
-    return number(line, words[0]), indices
+    return number(line, words[0]), [int(word) for word in words[1:]]
 
 
-def _spin_order(entries: list[Entry], size: int) -> Callable[[int], tuple[int, int]]:
-    """Index -> (spin, orbital): the spins alternate or come in halves, and no integral couples them."""
-
-    def alternating(index: int) -> tuple[int, int]:
-        return (index - 1) % 2, (index - 1) // 2
-
-    def halves(index: int) -> tuple[int, int]:
-        return divmod(index - 1, size)
-
-    pairs = {pair for value, indices in entries if value for pair in (indices[:2], indices[2:]) if all(pair)}
-    return alternating if all(alternating(p)[0] == alternating(q)[0] for p, q in pairs) else halves
+def _entries(body: list[Line], size: int) -> Listing:
+    indices = (rows := _rows(body))["indices"]
+    listing, used = Listing(body, rows["value"], indices), np.count_nonzero(indices, axis=1)
+    if indices.max() not in (*range(size + 1), 2 * size):
+        listing.refuse(indices.max(1) > size, f"an index is above NORB={size}.")
+    listing.refuse((used == 3) | (np.diff(np.sign(indices)) > 0).any(1), "these indices name no integral.")
+    return listing
 
 
-def _from_blocks(
-    header: _Header, body: list[Line], entries: list[Entry], constants: list[int], spin: int | None
-) -> Integrals:
-    """Molpro's layout: up-up, down-down, up-down, up, down and the constant, each closed by zero indices."""
-    if len(constants) != 6:
-        raise body[constants[-1]].error(
-            f"{len(constants)} lines have four zero indices. A restricted file has 1, and one in blocks has 6. "
+def _constant(listing: Listing, closing: np.ndarray, expected: int, given: float | None) -> float:
+    """The last of the `expected` lines with four zero indices holds it."""
+    if len(closing) == expected:
+        listed, line = float(listing.values[closing[-1]]), listing.lines[closing[-1]]
+        if given not in (None, listed):
+            raise line.error(f"the file has the constant energy {listed}, so leave out the option that gives {given}.")
+        return listed
+    if len(closing) != expected - 1:
+        raise listing.lines[-1].error(
+            f"{len(closing)} lines have four zero indices. A restricted file has 1, and one in blocks has 6. "
             "Is the file cut off, or are two files joined?"
         )
-    tables = _Tables(header.integer("NORB", minimum=1), restricted=False)
-    layouts = [(0, 0, 0, 0), (1, 1, 1, 1), (0, 0, 1, 1), (0, 0), (1, 1), (), ()]
-    for place, (line, (value, indices)) in enumerate(zip(body, entries, strict=True)):
-        spins, used = layouts[np.searchsorted(constants, place)], [index - 1 for index in indices if index]
-        if len(used) > 1 and (len(used) != len(spins) or max(used) >= tables.size):
-            raise line.error("this integral does not belong in its block of the unrestricted file.")
-        tables.put(line, value, list(zip(spins, used, strict=False)))
-    return tables.integrals(entries[constants[-1]][0], header.electrons(tables.size, spin), body[-1])
+    if given is None:
+        raise listing.lines[-1].error(
+            "the file ends before the constant energy. Is it cut off? If it is whole, give the constant, as in "
+            "`--constant 0` or `constant=0`."
+        )
+    return float(given)
 
 
-class _Tables:
-    """Integrals by their spin orbitals. One that is repeated is assigned, never added."""
+def _in_one_list(header: _Header, listing: Listing) -> tuple[Listing, int, int]:
+    """The listing with spin up numbered first, the number of orbitals, and that of the spins which it tells apart."""
+    size, indices = header.integer("NORB", minimum=1), listing.indices
+    if indices.max() <= size:
+        if not header.flag("UHF"):
+            return listing, size, 1
+        if size % 2:
+            raise header.line("UHF").error(f"with UHF, NORB counts spin orbitals, but it is odd ({size}).")
+        size //= 2
+    # The spins alternate or come in halves, and no integral couples them.
+    pairs = indices[listing.values != 0].reshape(-1, 2)
+    if not (pairs.all(1) & (pairs.sum(1) % 2 == 1)).any():
+        indices = np.where(indices > 0, (indices + 1) // 2 + size * (1 - indices % 2), 0)
+    return listing._replace(indices=indices), size, 2
 
-    def __init__(self, size: int, restricted: bool) -> None:
-        self.size, self.restricted = size, restricted
-        self.seen: dict[tuple[tuple[tuple[int, int], ...], ...], tuple[float, Line]] = {}
 
-    def put(self, line: Line, value: float, orbitals: list[tuple[int, int]]) -> None:
-        if len(orbitals) < 2:  # the constant, or an orbital's energy
-            return
-        pairs = tuple(sorted(tuple(sorted(orbitals[at : at + 2])) for at in range(0, len(orbitals), 2)))
-        if any(first[0] != second[0] for first, second in pairs):
-            if value:
-                raise line.error("this integral couples opposite spins, which is not supported.")
-            return
-        earlier, where = self.seen.setdefault(pairs, (value, line))
-        if abs(earlier - value) > 1e-6:
-            raise line.error(f"{value} contradicts {earlier}, given for the same integral on line {where.number}.")
-
-    def integrals(self, constant: float, electrons: tuple[int, int], last: Line) -> Integrals:
-        one, two = np.zeros((2, self.size, self.size)), np.zeros((3, *(self.size,) * 4))
-        for pairs, (value, _) in self.seen.items():
-            (spin, p), (_, q) = pairs[0]
-            if len(pairs) == 1:
-                one[spin, [p, q], [q, p]] = value
-                continue
-            (other, r), (_, s) = pairs[1]
-            left, right = ([p, q, p, q], [q, p, q, p]), ([r, r, s, s], [s, s, r, r])
-            two[spin + other, *left, *right] = value
-            if spin == other:
-                two[spin + other, *right, *left] = value
-        if self.restricted:
-            one[1], two[1:] = one[0], two[0]
-        if not any(len(pairs) == 1 for pairs in self.seen):
-            raise last.error("the file has no one-electron integral. Is it cut off?")
-        return Integrals(constant, one, two, electrons)
+def _in_blocks(header: _Header, listing: Listing, closing: np.ndarray) -> tuple[Listing, int, int]:
+    """The same for Molpro's layout: up-up, down-down, up-down, up, down and the constant, each closed by zeros."""
+    size, indices = header.integer("NORB", minimum=1), listing.indices
+    blocks, used = np.searchsorted(closing, np.arange(len(indices))), np.count_nonzero(indices, axis=1)
+    stray = (used > 1) & ((used != _BLOCK_INDICES[blocks]) | (indices.max(1) > size))
+    listing.refuse(stray, "this integral does not belong in its block of the unrestricted file.")
+    return listing._replace(indices=np.where(indices > 0, indices + size * _BLOCK_SPINS[blocks], 0)), size, 2

@@ -1,9 +1,12 @@
 """OpenFermion's operators as Pauli sums."""
 
+import collections
+import math
 from typing import Any
 
 import numpy as np
 
+from qsurrogate._checks import check_count
 from qsurrogate.errors import InputError
 from qsurrogate.spins import Sector
 from qsurrogate.vmc import PauliSum
@@ -11,16 +14,21 @@ from qsurrogate.vmc import PauliSum
 # An RBM starts with a factor exp(−4 LEAN) for each electron moved out of the lowest determinant. Its phase puts
 # double excitations at right angles to that one, so that they reach either sign without passing through zero.
 LEAN = 0.4 + 0.2j
+_DROPPED = 1e-8  # OpenFermion deletes any term that a sum leaves below this
 
 
 def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: int | None = None) -> PauliSum:
-    """An OpenFermion `QubitOperator`, `FermionOperator`, `InteractionOperator` or `MolecularData`.
+    """Converts an operator of OpenFermion, by the Jordan-Wigner mapping.
 
     Args:
+        source: a `QubitOperator`, `FermionOperator`, `InteractionOperator` or `MolecularData`.
         electrons: a total, or the numbers with spin up and down. A pair conserves each, and reorders
             OpenFermion's alternating modes so that spin up comes first. `MolecularData` knows its own, and an
             `InteractionOperator` must be told. For a `QubitOperator` it is a total of qubits in state 1.
         n: the number of modes, if the highest ones appear in no term.
+
+    Returns:
+        The `PauliSum`, in the sector that `electrons` fixes. It need not be Hermitian.
 
     Example:
         >>> import openfermion
@@ -30,35 +38,68 @@ def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: 
     import openfermion as of
 
     if isinstance(source, of.MolecularData):
-        up = (source.n_electrons + source.multiplicity - 1) // 2
-        electrons = (up, source.n_electrons - up) if electrons is None else electrons
+        if electrons is None:
+            if isinstance(source.geometry, str) and source.n_electrons in (0, -source.charge):
+                raise InputError(
+                    "OpenFermion counts no electrons in a geometry that is a string. Give `MolecularData` a list of "
+                    "atoms, or pass `electrons=(up, down)`."
+                )
+            up = (source.n_electrons + source.multiplicity - 1) // 2
+            electrons = up, source.n_electrons - up
         if source.one_body_integrals is None:
             raise InputError("This `MolecularData` has no integrals. Run a mean-field calculation on it first.")
         source = source.get_molecular_hamiltonian()
     if not isinstance(source, of.QubitOperator | of.FermionOperator | of.InteractionOperator):
-        raise InputError(f"Expected an operator of OpenFermion, but got a {type(source).__name__}.")
-    molecular, n = isinstance(source, of.InteractionOperator), n or of.count_qubits(source)
+        raise InputError(
+            f"Expected a qubit, fermion or interaction operator of OpenFermion, but got a {type(source).__name__}. "
+            "`openfermion.get_fermion_operator` converts the other kinds."
+        )
+    if any(getattr(value, "free_symbols", None) for value in getattr(source, "terms", {}).values()):
+        raise InputError("The operator has symbols in its coefficients. Give them values first.")
+    molecular, named = isinstance(source, of.InteractionOperator), max(1, of.count_qubits(source))
+    n = named if n is None else check_count("n", n, minimum=named)
     if molecular and electrons is None:
         raise InputError("An `InteractionOperator` needs `electrons=(up, down)`: its lowest state may be an ion.")
     sector = None if electrons is None else Sector(n, electrons) if np.ndim(electrons) == 0 else None
+    order = np.arange(n)
     if electrons is not None and np.ndim(electrons):
         if isinstance(source, of.QubitOperator):
             raise InputError("Qubits have no spin. Pass `electrons` as one total, or pass the fermion operator.")
         n += n % 2
-        source, sector = _spin_up_first(source, n), Sector((n // 2, n // 2), electrons)
-    terms = (source if isinstance(source, of.QubitOperator) else of.jordan_wigner(source)).terms
+        sector, order = Sector((n // 2, n // 2), electrons), np.argsort(np.arange(n) % 2, kind="stable")
+    terms = source.terms if isinstance(source, of.QubitOperator) else _jordan_wigner(source, order)
     guess = LEAN * _lowest_determinant(terms, sector) if molecular and sector else None
     return PauliSum.of(terms, n, sector=sector, guess=guess)
 
 
-def _spin_up_first(source: Any, n: int) -> Any:
+def _jordan_wigner(source: Any, order: np.ndarray) -> dict[Any, complex]:
+    """The Pauli terms, with mode `order[i]` on qubit i."""
     import openfermion as of
 
     if isinstance(source, of.FermionOperator):
-        return of.reorder(source, of.up_then_down, n)
-    order = np.argsort(np.arange(n) % 2, kind="stable")
-    one, two = source.one_body_tensor[np.ix_(*[order] * 2)], source.two_body_tensor[np.ix_(*[order] * 4)]
-    return of.InteractionOperator(source.constant, one, two)
+        scale, qubits = _scale([value for term, value in source.terms.items() if term]), np.argsort(order).tolist()
+        parts = {1 + 0j: of.reorder(source * scale, lambda mode, _: qubits[mode], len(order))}
+    else:
+        tensors = [
+            np.pad(tensor, (0, len(order) - len(tensor)))[np.ix_(*[order] * tensor.ndim)]
+            for tensor in (source.one_body_tensor, source.two_body_tensor)
+        ]
+        scale = _scale([abs(tensor).max() for tensor in tensors])
+        # OpenFermion maps only Hermitian tensors rightly, so each is written as A + iB.
+        real, imaginary = ([scale * (z * t + (z * t).T.conj()) / 2 for t in tensors] for z in (1, -1j))
+        parts = {1 + 0j: of.InteractionOperator(scale * source.constant, *real)}
+        if any(abs(tensor).max() > _DROPPED for tensor in imaginary):
+            parts[1j] = of.InteractionOperator(0, *imaginary)
+    terms: dict[Any, complex] = collections.defaultdict(complex)
+    for factor, part in parts.items():
+        for word, value in of.jordan_wigner(part).terms.items():
+            terms[word] += factor * complex(value) / scale
+    return terms
+
+
+def _scale(values: list[Any]) -> float:
+    """A power of two that leaves only rounding errors below `_DROPPED`, whatever the unit of energy."""
+    return 2.0 ** (20 - math.frexp(np.abs(np.array(values, complex)).max(initial=0))[1])
 
 
 def _lowest_determinant(terms: dict[Any, complex], sector: Sector) -> np.ndarray:
@@ -68,7 +109,8 @@ def _lowest_determinant(terms: dict[Any, complex], sector: Sector) -> np.ndarray
         sites = tuple(site for site, _ in word)
         if word and all(letter == "Z" for _, letter in word):
             (fields if len(word) == 1 else couplings)[sites] = np.real(value)
-    couplings += couplings.T
+    unit = max(abs(fields).max(), abs(couplings).max()) or 1
+    fields, couplings = fields / unit, (couplings + couplings.T) / unit
 
     def descend(v: np.ndarray) -> np.ndarray:
         while True:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from qsurrogate.errors import InputError, TooLargeError
 
 MAX_BYTES = 2**26
+_REAL = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:(?:[EeDd]|\*\^)([+-]?\d+)|([+-]\d{3}))?")
 
 
 class Line(NamedTuple):
     path: pathlib.Path
     number: int
     text: str
+    comment: str
 
     @property
     def place(self) -> str:
@@ -25,7 +27,7 @@ class Line(NamedTuple):
 
 
 def lines_of(path: str | os.PathLike[str], comments: str) -> list[Line]:
-    """Every line of a UTF-8 file, stripped, and cut at the first of the characters `comments`."""
+    """Every line of a UTF-8 file, stripped. Its comment starts at the first of the characters `comments`."""
     path = pathlib.Path(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -38,14 +40,17 @@ def lines_of(path: str | os.PathLike[str], comments: str) -> list[Line]:
         raise TooLargeError(f"{path} is past the limit of 64 MiB or two million lines.")
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    lines = re.sub(f"[{comments}].*", "", text).split("\n")
-    return [Line(path, number, line.strip()) for number, line in enumerate(lines, 1)]
+    parts = re.findall(f"^([^{comments}\n]*)(.*)", text, re.MULTILINE)
+    return [Line(path, number, line.strip(), comment) for number, (line, comment) in enumerate(parts, 1)]
+
+
+def real(word: str) -> float:
+    """The number, or NaN. Fortran writes 1.5D-3, or 1.5-100 when the exponent is long, and Mathematica 1.5*^-3."""
+    match = _REAL.fullmatch(word)
+    return float(f"{match[1]}e{match[2] or match[3] or 0}") if match else math.nan
 
 
 def number(line: Line, word: str) -> float:
-    """A real number, which Fortran may write as 1.5D-3, or as 1.5-100 when the exponent is long."""
-    match = re.fullmatch(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[ED]([+-]?\d+)|([+-]\d{3}))?", word.upper())
-    value = float(f"{match[1]}e{match[2] or match[3] or 0}") if match else math.nan
-    if not math.isfinite(value):
+    if not math.isfinite(value := real(word)):
         raise line.error(f"{word[:40]!r} is not a finite number.")
     return value

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 
 from qsurrogate.cli.options import parser
-from qsurrogate.errors import DeviceError, InputError
+from qsurrogate.errors import DeviceError, InputError, SaveError
 
-NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, INTERRUPTED = 1, 2, 3, 130
+NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, NOT_SAVED, INTERRUPTED = 1, 2, 3, 4, 130
 
 
 def _configure_jax() -> None:
@@ -34,9 +34,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _configure_jax()
         return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
-    except (InputError, DeviceError) as error:
+    except (InputError, DeviceError, SaveError) as error:
         print(f"qsurrogate: {error}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else DEVICE_STOPPED
+        return (
+            BAD_INPUT
+            if isinstance(error, InputError)
+            else NOT_SAVED
+            if isinstance(error, SaveError)
+            else DEVICE_STOPPED
+        )
     except (MemoryError, RuntimeError, ValueError) as error:
         if not isinstance(error, MemoryError) and "Out of memory" not in str(error):
             raise

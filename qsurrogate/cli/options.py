@@ -55,26 +55,38 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     group.add_argument("--max-steps", type=_number(int, 1), default=3000, help="default: 3000")
 
 
+def _add_electrons(group: Any) -> None:
+    group.add_argument("--charge", type=_number(int), help="default: what an XYZ file's title says, or 0")
+    group.add_argument(
+        "--spin", type=_number(int), help="electrons with spin up minus down; default: what a file says, or the least"
+    )
+
+
 def _add_run(commands: Any) -> None:
     run = commands.add_parser(
         "run",
         help="train an RBM toward a ground state",
         description="Trains an RBM toward a ground state. Exits with 1 if it did not converge, and 2 on bad input.",
     )
-    run.add_argument("system", help="xxz, tfim, lih, h2o, an XYZ file (*.xyz) or an FCIDUMP file")
+    run.add_argument(
+        "system", help="xxz, tfim, lih, h2o, an XYZ file (*.xyz), an FCIDUMP file or a file of Pauli terms"
+    )
     _add_output(run, "the convergence")
     run.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
-    group = run.add_argument_group("rings of spins")
-    group.add_argument("--sites", type=_number(int, 2), help="default: 8")
+    group = run.add_argument_group("spins")
+    group.add_argument("--sites", type=_number(int, 2), help="default: 8, or those that a file of Pauli terms names")
     group.add_argument("--delta", type=_number(float), help="Δ of xxz; default: 1")
     group.add_argument("--field", type=_number(float), help="transverse field of tfim; default: 1")
     group = run.add_argument_group("molecules")
     group.add_argument("--bond", type=_number(float), help="in ångström; default: 1.6 for lih, 0.958 for h2o")
     group.add_argument("--angle", type=_number(float), help="of h2o, in degrees; default: 104.5")
+    _add_electrons(group)
+    group.add_argument("--constant", type=_number(float), help="the constant energy of an FCIDUMP file that has none")
     group.add_argument(
-        "--spin", type=_number(int), help="for a file: electrons with spin up minus those with spin down"
+        "--symmetry", type=int, choices=[4, 8], help="of an FCIDUMP file's integrals; default: 8, unless it shows 4"
     )
-    group.add_argument("--charge", type=_number(int), help="for an XYZ file; default: 0")
+    group.add_argument("--units", choices=["angstrom", "bohr", "nm", "pm"], help="of an XYZ file; default: angstrom")
+    group.add_argument("--ecp", help="for an XYZ file: a core potential; default: the one that the basis assumes")
     group.add_argument("--basis", help="for an XYZ file; default: sto-3g")
     group.add_argument("--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0")
     group.add_argument("--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all")
@@ -120,6 +132,7 @@ def _add_scan(commands: Any) -> None:
     scan.add_argument("--start", type=_number(float), help="default: 1.0 Å or 80°")
     scan.add_argument("--stop", type=_number(float), help="default: 3.2 Å or 180°")
     scan.add_argument("--points", type=_number(int, 1, 1000), default=11, help="default: 11")
+    _add_electrons(scan)
     _add_output(scan, "the curve")
     _add_training(scan)
 

@@ -2,19 +2,24 @@
 
 import argparse
 import os
-import pathlib
 import sys
+import tempfile
 import time
 
 import jax
 
 from qsurrogate import vmc
 from qsurrogate.cli import backends, output, systems
-from qsurrogate.errors import DeviceError
+from qsurrogate.errors import DeviceError, InputError, SaveError
+from qsurrogate.vmc.processes import Terminated
+from qsurrogate.vmc.storage import Folder
 
 
 def main(options: argparse.Namespace) -> bool:
     systems.check_training(options)
+    if options.checkpoint:
+        with Folder(options.checkpoint).claimed():  # A molecule's integrals may take minutes, so this comes first.
+            pass
     system = systems.system(options)
     with backends.proposal(options) as proposal:
         setup = systems.setup(options, system.hamiltonian, system.molecular, proposal)
@@ -25,20 +30,29 @@ def main(options: argparse.Namespace) -> bool:
             if options.estimate:
                 output.print_json(cost)
                 return True
-        result = _train(options, setup)
+        try:
+            result = _train(options, setup)
+        except SaveError as error:
+            if error.result:
+                _report(options, system, setup, error.result)
+            raise
+    _report(options, system, setup, result)
+    if not result.converged:
+        print(f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr)
+    return result.converged
+
+
+def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result) -> None:
     variational, exact = vmc.exact_check(setup, result.variables)
     if options.json:
         output.print_json({"system": system.title, "seed": options.seed} | output.figures(result, variational, exact))
     else:
         _summarise(system, result, variational, exact)
     output.save_plot(options, "convergence", result, exact, system.title)
-    if not result.converged:
-        print(f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr)
-    return result.converged
 
 
 def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
-    folder = options.checkpoint or f"qsurrogate-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    folder = options.checkpoint or _spare_folder()
     try:
         with output.training_bar(options) as advance:
             return vmc.train(
@@ -49,10 +63,22 @@ def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
                 checkpoint_seconds=30 if options.checkpoint else None,
                 callback=advance,
             )
-    except (KeyboardInterrupt, DeviceError) as stop:
-        if not any(pathlib.Path(folder).glob("step_*")):
+    except (KeyboardInterrupt, DeviceError, Terminated) as stop:
+        advice = f"To resume, repeat the command with --checkpoint {folder}" if Folder(folder).steps() else ""
+        if isinstance(stop, Terminated):
+            print(f"qsurrogate: terminated. {advice}".strip(), file=sys.stderr)
             raise
-        raise type(stop)(f"{stop} To resume, repeat the command with --checkpoint {folder}".strip()) from None
+        raise type(stop)(f"{stop} {advice}".strip()) from None
+
+
+def _spare_folder() -> str:
+    """Where a run with no --checkpoint is saved if it is stopped."""
+    name = f"qsurrogate-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    try:
+        with Folder(name).claimed():
+            return name
+    except InputError, SaveError:
+        return os.path.join(tempfile.gettempdir(), name)
 
 
 def _summarise(system: systems.System, result: vmc.Result, variational: float | None, exact: float | None) -> None:

@@ -17,7 +17,7 @@ def main(options: argparse.Namespace) -> bool:
     systems.check_training(options)
     name, unit, start, stop = _RANGES[options.system]
     ends = start if options.start is None else options.start, stop if options.stop is None else options.stop
-    integrals = getattr(chemistry, options.system)
+    integrals = functools.partial(getattr(chemistry, options.system), charge=options.charge, spin=options.spin)
     for end in ends:  # A bad end is refused before any training.
         integrals(end)
     setup = functools.partial(systems.setup, options, molecular=True, proposal=systems.simulated(options))

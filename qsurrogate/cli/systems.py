@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from qsurrogate import chemistry, vmc
+from qsurrogate.chemistry.text import lines_of
 from qsurrogate.cli import output
 from qsurrogate.errors import InputError
 from qsurrogate.models import RBM
@@ -19,18 +20,34 @@ class System(NamedTuple):
     molecular: bool
 
 
-def _from_xyz(path: str, **settings: Any) -> chemistry.Integrals:
-    return chemistry.molecule(chemistry.read_xyz(path), **settings)
+def _from_xyz(path: str, units: str | None, **settings: Any) -> chemistry.Integrals:
+    return chemistry.molecule(chemistry.read_xyz(path, units=units), **settings)
 
 
+def _from_paulis(path: str, sites: int | None) -> vmc.Operator:
+    return chemistry.read_paulis(path, n=sites)
+
+
+_ELECTRONS = dict.fromkeys(["charge", "spin"])
 _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "xxz": (vmc.xxz, {"sites": 8, "delta": 1}),
     "tfim": (vmc.transverse_ising, {"sites": 8, "field": 1}),
-    "lih": (chemistry.lih, {"bond": 1.6}),
-    "h2o": (chemistry.h2o, {"angle": 104.5, "bond": 0.958}),
-    "an XYZ file": (_from_xyz, {"basis": "sto-3g", "charge": 0, "spin": None, "frozen": 0, "active": None}),
-    "an FCIDUMP file": (chemistry.read_fcidump, {"spin": None}),
+    "lih": (chemistry.lih, {"bond": 1.6} | _ELECTRONS),
+    "h2o": (chemistry.h2o, {"angle": 104.5, "bond": 0.958} | _ELECTRONS),
+    "an XYZ file": (
+        _from_xyz,
+        {"basis": "sto-3g", "frozen": 0} | _ELECTRONS | dict.fromkeys(["active", "ecp", "units"]),
+    ),
+    "an FCIDUMP file": (chemistry.read_fcidump, dict.fromkeys(["spin", "constant", "symmetry"])),
+    "a file of Pauli terms": (_from_paulis, {"sites": None}),
 }
+
+
+def _kind_of_file(path: str) -> str:
+    if path.lower().endswith(".xyz"):
+        return "an XYZ file"
+    first = next((line.text for line in lines_of(path, comments="!#") if line.text), "")
+    return "a file of Pauli terms" if "[" in first or first.lower().endswith("operator:") else "an FCIDUMP file"
 
 
 def check_training(options: argparse.Namespace) -> None:
@@ -45,7 +62,7 @@ def system(options: argparse.Namespace) -> System:
     if kind not in _KINDS:
         if not pathlib.Path(options.system).exists():
             raise InputError(f"{options.system!r} is neither a file nor one of xxz, tfim, lih and h2o.")
-        kind, paths = "an XYZ file" if kind.endswith(".xyz") else "an FCIDUMP file", [options.system]
+        kind, paths = _kind_of_file(options.system), [options.system]
     build, defaults = _KINDS[kind]
     names = {name for _, settings in _KINDS.values() for name in settings}
     given = {name: value for name, value in vars(options).items() if name in names and value is not None}
@@ -53,6 +70,8 @@ def system(options: argparse.Namespace) -> System:
         raise InputError(f"--{min(stray)} does not apply to {kind}, which takes --{', --'.join(defaults)}.")
     settings = defaults | given
     built = build(*paths, **settings)
+    if kind == "an XYZ file":  # Its title may have set the charge and the spin.
+        settings = {**defaults, **chemistry.read_xyz(options.system, units=options.units).stated, **given}
     title = ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
     molecular = isinstance(built, chemistry.Integrals)
     return System(title, built.hamiltonian() if molecular else built, molecular)

@@ -23,6 +23,11 @@ def shard(array: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(array, PartitionSpec(_AXIS)) if device_count() > 1 else array
 
 
+def replicated(tree: Any) -> Any:
+    """Gives every device the whole of each array."""
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if device_count() > 1 else tree
+
+
 def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Array, split: Any, whole: Any) -> Any:
     """`function(key, split, whole)` on each device's own rows of `split`, with a key of its own.
 

@@ -19,7 +19,7 @@ class _Functional:
     graph: Any
 
     def apply(self, variables: Any, x: jax.Array) -> jax.Array:
-        return nnx.merge(self.graph, variables["params"], variables["others"])(x)
+        return nnx.merge(self.graph, variables["params"], variables.get("others", {}))(x)
 
 
 def functional(model: Any) -> tuple[Any, Any]:

@@ -35,7 +35,13 @@ def jax_operator(source: Any) -> Any:
 
 
 def operator(source: Any) -> Operator:
-    """A Hermitian NetKet operator on two-level sites. Models receive the Hilbert space's own local states.
+    """Converts an operator of NetKet.
+
+    Args:
+        source: a discrete operator on two-level sites. It need not be Hermitian.
+
+    Returns:
+        An operator for `qs.vmc`. Models receive the Hilbert space's own local states.
 
     Example:
         >>> import qsurrogate as qs
@@ -50,10 +56,7 @@ def operator(source: Any) -> Operator:
     few_sites = hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on)
     if few_sites and not isinstance(space, Constrained):
         return PauliSum.of(_pauli_terms(local), space.n, sector=space.sector).replace(levels=levels)
-    wrapped = Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels)
-    if not _seems_hermitian(wrapped):
-        raise InputError("The operator is not Hermitian. Add its conjugate.")
-    return wrapped
+    return Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels)
 
 
 def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:
@@ -67,18 +70,3 @@ def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:
                     [(site, letter) for site, letter in zip(sites, letters, strict=True) if letter != "I"],
                     coefficient,
                 )
-
-
-@jax.jit
-def _seems_hermitian(operator: Wrapped) -> jax.Array:
-    """Whether ⟨v|H|v'⟩ = ⟨v'|H|v⟩* for some partners v' of a few configurations v."""
-
-    def element(left: jax.Array, right: jax.Array) -> jax.Array:
-        others, elements = operator.connections(left)
-        return (elements * (others == right[:, None]).all(2)).sum(1)
-
-    spins = operator.space.random(jax.random.key(0), 128)
-    others, elements = operator.connections(spins)
-    chosen = jax.random.categorical(jax.random.key(1), -1e3 * (elements == 0))
-    partners = others[np.arange(len(spins)), chosen]
-    return abs(element(spins, partners) - element(partners, spins).conj()).max() <= 1e-5 * abs(elements).max()

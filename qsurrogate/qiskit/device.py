@@ -39,7 +39,9 @@ class Device:
         self._readout_errors = functools.cache(self._calibrate)
 
     def __repr__(self) -> str:
-        return f"Device({self.runner.backend.name})"
+        return (
+            f"Device({self.runner.backend.name}, native={self.native}, shots={self.shots}, twirl={self.runner.twirl})"
+        )
 
     def new_pool(self) -> Pool:
         return Pool(self.shots, MAX_SHOTS)

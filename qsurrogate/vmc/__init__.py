@@ -1,5 +1,6 @@
 """Variational Monte Carlo on samples of the surrogate, weighted by κ = ρ/φ."""
 
+from qsurrogate.vmc.checkpoints import Saved, load
 from qsurrogate.vmc.estimates import Estimate
 from qsurrogate.vmc.exact import exact_energy, sparse_matrix
 from qsurrogate.vmc.expectations import exact_check, expect, full_sum
@@ -20,6 +21,7 @@ __all__ = [
     "Operator",
     "PauliSum",
     "Result",
+    "Saved",
     "Setup",
     "State",
     "Target",
@@ -29,6 +31,7 @@ __all__ = [
     "extrapolate",
     "full_sum",
     "init",
+    "load",
     "sparse_matrix",
     "step",
     "train",

@@ -1,133 +1,161 @@
-"""Checkpoints of a run, written atomically by Orbax. The format is in docs/training.md."""
+"""What a checkpoint holds, and whether a run may resume from it. The format is in docs/training.md."""
 
+import contextlib
 import functools
-import importlib
 import os
-import pathlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import meta
 
 from qsurrogate._pytree import named_leaves
-from qsurrogate.errors import InputError
-from qsurrogate.spins import space_of
+from qsurrogate.errors import InputError, SaveError
+from qsurrogate.vmc import identity, migrations
+from qsurrogate.vmc.processes import of_each
 from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import unsettled
+from qsurrogate.vmc.steps import State, history, unsettled
+from qsurrogate.vmc.storage import Folder
 
-FORMAT = 2
-
-
-def fingerprint(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None) -> dict[str, Any]:
-    """What must be the same for a checkpoint to belong to this run."""
-
-    def summary(tree: Any) -> list[float]:
-        leaves = [np.asarray(leaf, complex).ravel() for leaf in jax.tree.leaves(tree)]
-        return [float(np.cos(np.arange(len(leaf))) @ (leaf.real + 0.7 * leaf.imag)) for leaf in leaves]
-
-    hamiltonian, sampler, start = setup.hamiltonian, setup.sampler, unsettled(key, setup, variables)
-    output = jax.jit(lambda psi, spins: psi(spins).real.mean())(
-        setup.wavefunction(start.variables), start.sampler.chains.spins
-    )
-    return {
-        "seed": str(np.asarray(jax.random.key_data(key)).tolist()),
-        "space": str(space_of(hamiltonian.sector, hamiltonian.n)),
-        "Hamiltonian": summary(hamiltonian.signature()),
-        "start": summary((variables, setup.variables)),
-        "model": summary(output),
-        "samples": f"{setup.n_chains} × {setup.chain_length}",
-        "proposal": summary((sampler.surveyor.moves.proposal, sampler.sweeps, sampler.second_test)),
-        "optimiser": summary(setup.optimizer),
-        "target": summary((setup.target.power, setup.target.alpha, sampler.surveyor.structure)),
-        "tolerance": str(tolerance),
-    }
+FORMAT = 3
+_SAMPLER = ("sampler-", "fallback-2-")  # how the names of its arrays start
 
 
-def _orbax() -> Any:
-    """Most runs never save, so they are spared its import."""
-    return importlib.import_module("orbax.checkpoint")
+class Saved(NamedTuple):
+    """A run as its latest checkpoint has it."""
+
+    variables: Any  # those that `train` would return at that step
+    history: dict[str, np.ndarray]  # each field of `Info`, for each step
+    settings: dict[str, Any]  # each part of the run: a value, or its fields by their paths
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    if isinstance(ours, str):
-        return bool(ours == theirs)
-    return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
+def load(folder: str | os.PathLike[str]) -> Saved:
+    """Reads the latest checkpoint of any run, and writes nothing.
 
+    Args:
+        folder: what `train` was given as `checkpoint`.
 
-def _from_format_1(arrays: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
-    """Everything is kept but the sampler's working state, which the next step learns again."""
-    sampler = ("sampler-", "fallback-2-")
-    kept = {name: array for name, array in arrays.items() if not name.startswith(sampler)}
-    return kept | {name: fresh[name] for name in fresh if name.startswith(sampler)} | {"power": arrays["sampler-power"]}
+    Returns:
+        The `Saved` run. Its arrays are NumPy's, in the precision that they were saved in.
+
+    Example:
+        >>> import tempfile, qsurrogate as qs
+        >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM())
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = qs.vmc.train(jax.random.key(0), setup, max_steps=3, checkpoint=folder)
+        ...     saved = load(folder)
+        >>> saved.variables["params"]["W"].shape, saved.history["energy"].shape, saved.settings["model"]["module"]
+        ((4, 4), (3,), 'RBM')
+    """
+    store = Folder(folder)
+    if not (steps := store.steps()):
+        raise InputError(f"{store.path} holds no checkpoint.")
+    record, arrays = _record(store, steps[-1]), store.arrays(steps[-1])
+    with store.reading(steps[-1]):
+        variables = _filled(record["variables"], arrays) if record["format"] > 2 else migrations.variables(arrays)
+        return Saved(variables, history(record["progress"]["infos"]), _readable(record["run"]))
 
 
 class Checkpoints:
-    """A folder that holds the two latest checkpoints of one run."""
+    """The folder of one run. Of several processes, all read it and the first writes."""
 
-    def __init__(self, folder: str | os.PathLike[str], run: Callable[[], dict[str, Any]]) -> None:
-        self.folder, self.run = pathlib.Path(folder).absolute(), functools.cache(run)
-        nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
-        if not nearest.is_dir():
-            raise InputError(f"Checkpoints cannot be kept in {folder}, because {nearest} is a file.")
-        if any(not item.name.startswith(("step_", ".")) for item in self.folder.glob("*")):
-            raise InputError(f"{folder} holds files that are no checkpoints. Choose an empty or new folder.")
+    def __init__(
+        self, folder: str | os.PathLike[str], key: jax.Array, setup: Setup, variables: Any, tolerance: float | None
+    ) -> None:
+        self.folder, self.run, self.tolerance = Folder(folder), (key, setup, variables), tolerance
+        self.known: set[int] = set()  # the steps that this run has found or written
 
     @functools.cached_property
-    def manager(self) -> Any:
-        """Creates the folder."""
-        options = _orbax().CheckpointManagerOptions(max_to_keep=2, step_prefix="step", enable_async_checkpointing=False)
-        handlers = {"state": _orbax().PyTreeCheckpointHandler(), "record": _orbax().JsonCheckpointHandler()}
-        try:
-            return _orbax().CheckpointManager(self.folder, options=options, item_handlers=handlers)
-        except OSError as error:
-            raise InputError(f"Checkpoints cannot be kept in {self.folder}: {error.strerror or error}.") from error
+    def settings(self) -> identity.Settings:
+        return identity.settings(*self.run, self.tolerance)
 
-    def save(self, step: int, state: Any, progress: dict[str, Any]) -> None:
-        if step != self.manager.latest_step():
-            record = {"format": FORMAT, "run": self.run(), "progress": progress}
-            items = {"state": _orbax().args.PyTreeSave(named_leaves(state)), "record": _orbax().args.JsonSave(record)}
-            self.manager.save(step, args=_orbax().args.Composite(**items), force=True)
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                if jax.process_index() == 0:
+                    cleanup.enter_context(self.folder.claimed())
+            except InputError, SaveError:
+                of_each(False)
+                raise
+            # The others wait here until the first process has finished any earlier save.
+            if not all(of_each(True)):
+                raise InputError(f"The first process cannot use {self.folder.path}.")
+            self.known = set(self.folder.steps())
+            if len(set(of_each(max(self.known, default=-1)))) > 1:
+                raise InputError(f"The processes find different checkpoints in {self.folder.path}. They must share it.")
+            yield
 
-    def load(self, fresh: Callable[[], Any]) -> tuple[Any, dict[str, Any]] | None:
-        """The latest state, in the structure of `fresh()`, and its progress. None if there is no checkpoint."""
-        if not self.folder.exists() or (step := self.manager.latest_step()) is None:
+    def save(self, step: int, state: State, progress: dict[str, Any]) -> None:
+        if jax.process_index():
+            return
+        if (present := set(self.folder.steps())) - self.known:
+            raise SaveError(f"Step {step} was not saved, because another run has written to {self.folder.path}.")
+        if step not in present:
+            self.known.add(step)
+            # Chains that lie on other processes are left out, and start afresh.
+            leaves = named_leaves(state).items()
+            arrays = {
+                name: np.asarray(x) for name, x in leaves if jax.process_count() == 1 or not name.startswith(_SAMPLER)
+            }
+            names = jax.tree.unflatten(jax.tree.structure(state), list(named_leaves(state))).fallback[0]
+            record = {"format": FORMAT, "run": self.settings, "variables": _outline(meta.unbox(names))}
+            self.folder.write(step, arrays, record | {"progress": progress})
+
+    def resume(self) -> tuple[State, dict[str, Any]] | None:
+        """The latest state and its progress, or None if there is no checkpoint."""
+        if not self.known:
             return None
-        record = self._read(step, record=_orbax().args.JsonRestore())
-        if (version := record.get("format")) not in range(1, FORMAT + 1):
-            raise InputError(f"{self.folder} has format {version}, which needs a newer qsurrogate.")
-        # Format 1 summed up the proposal together with classical moves that no longer exist.
-        checked = {name: ours for name, ours in self.run().items() if (version, name) != (1, "proposal")}
-        self._refuse([name for name, ours in checked.items() if not _same(ours, record["run"].get(name))])
-        names = self._guarded(step, lambda: self.manager.item_metadata(step)["state"].tree)
-        plain = {name: _orbax().RestoreArgs(restore_type=np.ndarray) for name in names}
-        arrays, wanted = (
-            self._read(step, state=_orbax().args.PyTreeRestore(restore_args=plain)),
-            named_leaves(like := fresh()),
-        )
-        arrays = _from_format_1(arrays, wanted) if version == 1 else arrays
-        shapes = [{name: (leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (wanted, arrays)]
-        self._refuse([] if shapes[0] == shapes[1] else ["model, optimiser or precision"])
-        state = jax.tree.unflatten(jax.tree.structure(like), [jnp.asarray(arrays[name]) for name in wanted])
-        return state, record["progress"]
+        record = _record(self.folder, step := max(self.known))
+        if record["format"] > 2:
+            self._refuse(identity.differences(self.settings, record["run"]))
+        else:
+            self._refuse(migrations.differences(record["run"], *self.run, self.tolerance))
+        fresh, stored = named_leaves(like := unsettled(*self.run)), migrations.arrays(self.folder.arrays(step))
+        layouts = [{(name, leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (fresh, stored)]
+        unfit = {name for name, *_ in layouts[0] ^ layouts[1]}
+        if not all(name.startswith(_SAMPLER) for name in unfit):
+            self._refuse(["model, optimiser or precision"])
+        # If the sampler's arrays come from another version or other devices, the next step learns them again.
+        leaves = [fresh[name] if unfit and name.startswith(_SAMPLER) else jnp.asarray(stored[name]) for name in fresh]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), record["progress"]
 
     def _refuse(self, differing: list[str]) -> None:
         if differing:
             raise InputError(
-                f"{self.folder} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
+                f"{self.folder.path} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
                 "to resume it, or choose a new folder."
             )
 
-    def _read(self, step: int, **item: Any) -> Any:
-        return self._guarded(
-            step, lambda: self.manager.restore(step, args=_orbax().args.Composite(**item))[next(iter(item))]
-        )
 
-    def _guarded(self, step: int, read: Callable[[], Any]) -> Any:
-        try:
-            return read()
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            raise InputError(
-                f"{self.folder / f'step_{step}'} is damaged. Move it away to resume from the checkpoint before it."
-            ) from error
+def _record(folder: Folder, step: int) -> dict[str, Any]:
+    record = folder.record(step)
+    with folder.reading(step):
+        if record["format"] > FORMAT:
+            raise InputError(f"{folder.path} has format {record['format']}, which needs a newer qsurrogate.")
+        history(record["progress"]["infos"])
+        return record | {"run": dict(record["run"])}
+
+
+def _readable(run: dict[str, Any]) -> dict[str, Any]:
+    """A part that is one value stands as that value."""
+    return {name: part[""] if isinstance(part, dict) and len(part) == 1 else part for name, part in run.items()}
+
+
+def _outline(names: Any) -> Any:
+    """A tree of names as JSON, whose objects could not have numbers for keys."""
+    if isinstance(names, Mapping):
+        return {"items": [[key, _outline(part)] for key, part in names.items()]}
+    if names is None or isinstance(names, str):
+        return names
+    return [_outline(part) for part in jax.tree.leaves(names, is_leaf=lambda node: node is not names)]
+
+
+def _filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(outline, dict):
+        return {key: _filled(part, arrays) for key, part in outline["items"]}
+    return (
+        tuple(_filled(part, arrays) for part in outline) if isinstance(outline, list) else outline and arrays[outline]
+    )

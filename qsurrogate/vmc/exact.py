@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
-from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.operators import Operator, check_hermitian
 
 MAX_ELEMENTS = 2**25
 
@@ -33,12 +33,19 @@ def sparse_matrix(operator: Operator) -> sparse.csr_array:
 def exact_energy(operator: Operator) -> float:
     """The lowest eigenvalue in the operator's space.
 
+    Args:
+        operator: a Hermitian one, whose space is small enough for `sparse_matrix`.
+
+    Returns:
+        The eigenvalue.
+
     Example:
         >>> import qsurrogate as qs
         >>> round(exact_energy(qs.vmc.xxz(4, delta=1)), 4)
         -8.0
     """
     matrix = sparse_matrix(operator)
+    check_hermitian(operator)
     inside = np.flatnonzero(jax.jit(lambda: operator.space.contains(operator.space.states()))())
     matrix = matrix[inside][:, inside].astype(np.result_type(matrix.dtype, np.float64))
     if len(inside) <= 512 or not matrix.nnz:

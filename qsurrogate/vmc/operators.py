@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_count, check_finite, check_shape
+from qsurrogate._checks import check_count, check_finite, check_shape, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
@@ -19,9 +19,12 @@ from qsurrogate.spins import Sector, Space, packed, space_of
 
 Word = tuple[tuple[int, str], ...]
 
+_ROUNDING = 1e-8  # of the largest coefficient: an imaginary part below it comes from the arithmetic that made it
+_PAIRS = 4096  # of configurations, on which Hermiticity is tested
+
 
 class Operator(Pytree):
-    """A Hermitian operator, given by the configurations that it connects.
+    """An operator, given by the configurations that it connects.
 
     Attributes:
         n: the number of spins.
@@ -42,7 +45,7 @@ class Operator(Pytree):
     @property
     def width(self) -> int:
         """The most configurations that one is connected to."""
-        return jax.eval_shape(self.connections, jax.ShapeDtypeStruct((1, self.n), jnp.int8))[1].shape[1]
+        return jax.eval_shape(type(self).connections, self, jax.ShapeDtypeStruct((1, self.n), jnp.int8))[1].shape[1]
 
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each v's partners v' and ⟨v|H|v'⟩: (batch, n) -> (batch, width, n) and (batch, width)."""
@@ -53,9 +56,9 @@ class Operator(Pytree):
         inside = self.space.contains(others)
         return jnp.where(inside[..., None], others, spins[:, None]), elements * inside
 
-    def signature(self) -> jax.Array:
-        """A few matrix elements, by which a checkpoint recognises the operator."""
-        return jax.jit(lambda self: self.connections(self.space.random(jax.random.key(0), 4))[1])(self)
+    def is_hermitian(self) -> bool:
+        """As far as some thousand matrix elements show. An operator that is being traced is trusted."""
+        return bool(traced(found := _seems_hermitian(self)) or found)
 
     def moves(self) -> Any:
         """Plain moves for `qs.Sampler` toward the configurations that the operator connects, or None."""
@@ -82,12 +85,13 @@ class Projected(Confined):
 
 
 class PauliSum(Operator):
-    """A real combination of Pauli strings, grouped by the spins that they flip. Build it with `PauliSum.of`."""
+    """A combination of Pauli strings, grouped by the spins that they flip. Build it with `PauliSum.of`."""
 
     flips: jax.Array  # (groups, most flips): sites, where n marks an empty place; group 0 is the diagonal
     groups: jax.Array  # (terms,)
     signs: jax.Array  # (terms, words): the sites with Z or Y, as bits
     coefficients: jax.Array  # (terms,)
+    hermitian: bool = static(default=True, kw_only=True)
 
     @classmethod
     def of(
@@ -98,9 +102,17 @@ class PauliSum(Operator):
         sector: Sector | None = None,
         guess: Any = None,
     ) -> PauliSum:
-        """The sum of `terms`, each a Pauli string and its coefficient, on `n` spins.
+        """Builds the sum, with every term kept however small.
 
-        A string is written "X0 Z3", or ((0, "X"), (3, "Z")) as in OpenFermion. The empty one is the identity.
+        Args:
+            terms: pairs of a Pauli string and its coefficient, which may be complex. A string is written "X0 Z3", or
+                ((0, "X"), (3, "Z")) as in OpenFermion. The empty one is the identity.
+            n: the number of spins, which may exceed the highest site named.
+            sector: one that the operator conserves, and in which it then acts.
+            guess: of shape (n,); see `Operator`.
+
+        Returns:
+            The operator. Only a Hermitian one can serve as a Hamiltonian.
 
         Example:
             >>> PauliSum.of({"X0 X1": 1, "Y0 Y1": 1, "": 0.5}, 2, sector=Sector(2, 1)).width
@@ -112,12 +124,11 @@ class PauliSum(Operator):
             check_finite("guess", guess)
         merged: dict[Word, complex] = collections.defaultdict(complex, {(): 0})
         for string, coefficient in terms.items() if isinstance(terms, Mapping) else terms:
-            merged[_word(string, n)] += complex(coefficient)
+            merged[pauli_word(string, n)] += complex(coefficient)
         values = np.array(list(merged.values()))
         check_finite("terms", values)
-        if np.abs(values.imag).max() > 1e-8 * np.abs(values).max():
-            worst = list(merged)[np.abs(values.imag).argmax()]
-            raise InputError(f"The operator is not Hermitian: {worst} has the coefficient {merged[worst]}.")
+        size = np.abs(values[1:]).max(initial=0)
+        hermitian = bool(np.abs(values.imag).max() <= _ROUNDING * size)
         flipped = [tuple(site for site, letter in word if letter != "Z") for word in merged]
         numbers = {sites: number for number, sites in enumerate(dict.fromkeys(flipped))}
         most = max(1, *map(len, numbers))
@@ -130,19 +141,20 @@ class PauliSum(Operator):
             jnp.asarray([sites + (n,) * (most - len(sites)) for sites in numbers], jnp.int32),
             jnp.asarray([numbers[sites] for sites in flipped], jnp.int32),
             jax.jit(packed)(signs),
-            jnp.asarray(values.real * phases),
+            jnp.asarray((values.real if hermitian else values) * phases),
+            hermitian=hermitian,
             sector=sector,
             guess=guess,
         )
-        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * np.abs(values[1:]).max(initial=0):
+        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * size:
             raise InputError(f"The operator does not conserve {sector}. Leave the sector out.")
         return operator
 
     def _masks(self) -> jax.Array:
         return (self.flips[:, :, None] == jnp.arange(self.n)).any(1)
 
-    def signature(self) -> jax.Array:
-        return self.coefficients
+    def is_hermitian(self) -> bool:
+        return self.hermitian
 
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
@@ -173,11 +185,31 @@ def _jump(jump: Jump, key: jax.Array, spins: jax.Array) -> tuple[jax.Array, jax.
 
 
 @jax.jit
+def _seems_hermitian(operator: Operator) -> jax.Array:
+    """Whether ⟨v|H|v'⟩ = ⟨v'|H|v⟩* for random v, with v' from each place among their partners in turn."""
+
+    def compare(drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        v, number = drawn
+        (others,), (elements,) = operator.connections(v[None])
+        partner = others[number % len(others)]
+        (returns,), (backward,) = operator.connections(partner[None])
+        there, back = elements.sum(where=(others == partner).all(1)), backward.sum(where=(returns == v).all(1))
+        diagonal = elements.sum(where=(others == v).all(1))
+        # A large constant must not hide a small term.
+        size = jnp.where((partner == v).all(), 0, abs(there)) + 1e-6 * abs(diagonal)
+        return abs(there - back.conj()) + abs(diagonal.imag), size
+
+    spins = operator.space.random(jax.random.key(0), _PAIRS)
+    gaps, sizes = jax.lax.map(compare, (spins, jnp.arange(_PAIRS)), batch_size=16)
+    return gaps.max() <= 1e-5 * sizes.max()
+
+
+@jax.jit
 def _largest_outside(operator: PauliSum, spins: jax.Array) -> jax.Array:
     return jnp.abs(jnp.where(operator._inside(spins), 0, operator._unprojected(spins))).max()
 
 
-def _word(string: Any, n: int) -> Word:
+def pauli_word(string: Any, n: int) -> Word:
     pairs = string
     if isinstance(string, str):
         if not re.fullmatch(r"(\s*[XYZ]\d+)*\s*", string):
@@ -187,3 +219,8 @@ def _word(string: Any, n: int) -> Word:
     if len(dict(word)) < len(word) or not all(0 <= site < n and letter in ("X", "Y", "Z") for site, letter in word):
         raise InputError(f"A Pauli string puts X, Y or Z on distinct sites below {n}, unlike {string!r}.")
     return word
+
+
+def check_hermitian(hamiltonian: Operator) -> None:
+    if not hamiltonian.is_hermitian():
+        raise InputError("The Hamiltonian is not Hermitian. Look for a term whose conjugate is missing.")

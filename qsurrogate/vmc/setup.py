@@ -16,7 +16,7 @@ from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc.local import Table
-from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.operators import Operator, check_hermitian
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
 from qsurrogate.vmc.targets import Target
 
@@ -39,6 +39,7 @@ class Setup(Pytree):
     variables: Any
     model: Any = static()
     chain_length: int = static()
+    requested: tuple[int, int] = static()  # samples and chains, before they were rounded to suit the devices
 
     @classmethod
     def of(
@@ -59,7 +60,7 @@ class Setup(Pytree):
         """Checks and prepares a run.
 
         Args:
-            hamiltonian: a `PauliSum`, a preset, or what an adapter's `operator` returns.
+            hamiltonian: a Hermitian `PauliSum`, a preset, or what an adapter's `operator` returns.
             model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
             proposal: a step of it, such as a circuit, goes into each sample.
             sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
@@ -86,11 +87,12 @@ class Setup(Pytree):
                 "`qs.netket.operator`, `qs.qiskit.operator` or `qs.chemistry.operator`."
             )
         check_samples(n_samples)
+        check_hermitian(hamiltonian)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")
         optimizer = NaturalGradient() if optimizer is None else optimizer
-        if isinstance(optimizer, optax.GradientTransformation):
+        if isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps):
             optimizer = FromOptax(optimizer)
         if not isinstance(optimizer, NaturalGradient | FromOptax):
             raise InputError(f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}.")
@@ -106,8 +108,9 @@ class Setup(Pytree):
             block_size=block_size if proposal else None,
             second_test=second_test,
         )
+        requested = int(n_samples), int(n_chains)
         table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
-        return cls(hamiltonian, sampler, optimizer, target or Target(), table, variables, model, length)
+        return cls(hamiltonian, sampler, optimizer, target or Target(), table, variables, model, length, requested)
 
     @property
     def n_chains(self) -> int:

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from qsurrogate import sampling
 from qsurrogate._checks import check_finite
 from qsurrogate.errors import TooLargeError
+from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.estimates import estimate
 from qsurrogate.vmc.setup import Setup
@@ -39,6 +41,11 @@ class Info(NamedTuple):
     distinct: jax.Array  # configurations in the batch
     power: jax.Array  # of |ψ|, that was sampled
     undone: jax.Array  # whether the batch was not finite or showed a collapse, so that the run went back a step
+
+
+def history(infos: list[list[Any]]) -> dict[str, np.ndarray]:
+    """Each field of `Info`, from a row of them for each step."""
+    return {name: np.array([row[column] for row in infos]) for column, name in enumerate(Info._fields)}
 
 
 def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
@@ -96,6 +103,7 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, s
     # A step of Fubini-Study length d changes the energy by about 2d standard deviations at most.
     ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
     variables, optimizer, sampler = optax.tree.where(sound, ahead, state.fallback)
+    variables, optimizer = replicated((variables, optimizer))  # so that one process can save them
     new = State(
         variables,
         optimizer,

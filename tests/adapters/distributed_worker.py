@@ -1,14 +1,20 @@
-"""Samples on two CPU devices: in one process, or as process `rank` of two with a coordinator at `address`."""
+"""Samples and trains on two CPU devices: in one process, or as process `rank` of two with a coordinator at `address`.
 
+python distributed_worker.py FOLDER [address rank]
+"""
+
+import contextlib
 import json
+import signal
 import sys
 
 import jax
 
 jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_disable_most_optimizations", True)
-if len(sys.argv) > 1:
-    address, rank = sys.argv[1], int(sys.argv[2])
+if len(sys.argv) > 2:
+    address, rank = sys.argv[2], int(sys.argv[3])
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(
         address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
@@ -39,9 +45,18 @@ def main():
         "parameters": {name: [leaf.real.tolist(), leaf.imag.tolist()] for name, leaf in variables["params"].items()},
         "moved": qs.netket.diagnostics(state)["moved"],
     }
-    if len(sys.argv) == 1:
-        trained = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=64))
-        result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape
+
+    def terminate(done, info):
+        if done == 8 and jax.process_index() == jax.process_count() - 1:
+            signal.raise_signal(signal.SIGTERM)
+
+    key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=60)
+    with contextlib.suppress(SystemExit):
+        qs.vmc.train(key, setup, checkpoint=sys.argv[1], callback=terminate)
+    steps = []
+    trained = qs.vmc.train(key, setup, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done))
+    result["resumed at"] = steps[0]
+    result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape
     print(json.dumps(result))
 
 

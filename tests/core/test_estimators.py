@@ -154,7 +154,7 @@ def test_extrapolation_is_withheld_without_support():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: vmc.PauliSum.of({"X0": 1j}, 2), InputError, "Hermitian"),
+        (lambda: vmc.exact_energy(vmc.PauliSum.of({"X0": 1j}, 2)), InputError, "Hermitian"),
         (lambda: vmc.PauliSum.of({"X2": 1}, 2), InputError, "below 2"),
         (lambda: vmc.PauliSum.of({"X0": 1}, 2, sector=qs.Sector(2, 1)), InputError, "conserve"),
         (lambda: vmc.Setup.of(DENSE, qs.RBM()), InputError, "Convert"),

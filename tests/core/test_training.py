@@ -100,7 +100,7 @@ def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
     with pytest.raises(InputError, match="no checkpoints"):
         vmc.train(key, setup, checkpoint=tmp_path)
     record = tmp_path / "run/step_2/record/metadata"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 3}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 4}))
     with pytest.raises(InputError, match="newer"):
         vmc.train(key, setup, checkpoint=tmp_path / "run")
     record.write_text("{")

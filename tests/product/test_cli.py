@@ -1,5 +1,6 @@
 """The commands, as a person runs them."""
 
+import errno
 import json
 import os
 import signal
@@ -75,7 +76,9 @@ def test_a_backend_is_estimated_and_budgeted(capsys):
     assert "past the budget" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=["Ctrl-C", "terminated", "killed"]
+)
 def test_a_stopped_run_resumes_to_the_same_result(stop, capsys, tmp_path):
     """The child saves at every step, and stops itself during the seventh."""
     script = f"""
@@ -93,7 +96,7 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
 """
     child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     (folder,) = os.listdir(tmp_path)
-    assert child.returncode == (130 if stop == signal.SIGINT else -9)
+    assert child.returncode == (-9 if stop == signal.SIGKILL else 128 + stop)
     assert stop == signal.SIGKILL or f"--checkpoint {folder}" in child.stderr
     assert result(capsys, *SMALL, "--checkpoint", folder) == result(capsys, *SMALL)
     assert not result(capsys, *SMALL, "--max-steps", "3", status=1)["converged"]
@@ -116,6 +119,9 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
         ("run xxz --plot cut", ".png"),
         ("run xxz --plot kept.png", "exists"),
         ("run xxz --checkpoint cut", "is a file"),
+        ("run xxz --checkpoint /proc/run", "cannot be written"),
+        ("run lih --spin 1", "cannot have spin 1"),
+        ("run terms", "not Hermitian"),
         ("run xxz --backend nothing", "fake_fez"),
         ("run xxz --budget 3", "only with --backend"),
         ("run h2o --angle 0", "above 0"),
@@ -127,7 +133,7 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
     ],
 )
 def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
-    for name, text in {"empty": "", "kept.png": "", "cut": "&FCI NORB=2,", "huge": ""}.items():
+    for name, text in {"empty": "", "kept.png": "", "cut": "&FCI NORB=2,", "huge": "", "terms": "1j [X0]"}.items():
         (tmp_path / name).write_text(text)
     os.truncate(tmp_path / "huge", 2**27)
     try:
@@ -137,6 +143,18 @@ def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
     out, err = capsys.readouterr()
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+def test_a_full_disk_gets_one_line_beside_the_result(capsys, monkeypatch, tmp_path):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (tmp_path / "terms").write_text("-1.0 [X0] +\n-1.0 [Z0 Z1]")
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["run", "terms", "--sites", "4", *SMALL[4:], "--checkpoint", "saved"]) == 4
+    out, err = capsys.readouterr()
+    assert json.loads(out)["energy"] == pytest.approx(-(2**0.5), abs=0.01)
+    assert err.count("\n") == 1 and "No space left" in err
 
 
 def test_running_out_of_memory_gets_one_line(capsys, monkeypatch):

@@ -1,15 +1,15 @@
-"""FCIDUMP and XYZ files, in the forms that programs and people write."""
+"""FCIDUMP files, in the forms that programs and people write."""
 
 import itertools
 
 import numpy as np
 import pytest
-from helpers import close
+from helpers import as_saved, close, read
 from pyscf import fci
 from pyscf.tools import fcidump
 
 import qsurrogate as qs
-from qsurrogate.chemistry import Integrals, read_fcidump, read_xyz
+from qsurrogate.chemistry import Integrals, read_fcidump
 from qsurrogate.errors import InputError
 
 
@@ -57,22 +57,6 @@ def lines(integrals, layout):
         ]
     header = "&FCI NORB=6,NELEC=3,MS2=1,UHF=.TRUE." if layout == "alternating" else "&FCI NORB=3,NELEC=3,MS2=1"
     return [header, "&END", *itertools.chain(*blocks), *end]
-
-
-def as_saved(rng, lines, comment):
-    """The lines with random habits of editors and people."""
-    result = []
-    for line in lines:
-        line = rng.choice(
-            [line, line.lower(), line.replace(" ", "\t"), f"  {line.replace(' ', '   ')} ", f"{line} {comment} note"]
-        )
-        result += [str(line), *[[], [], [""], [f"{comment} a remark"]][rng.integers(4)]]
-    return rng.choice(["", "\ufeff"]) + str(rng.choice(["\n", "\r\n", "\r"])).join(result) + rng.choice(["", "\n\n"])
-
-
-def read(reader, tmp_path, text, **options):
-    (path := tmp_path / "input").write_text(text, encoding="utf-8", newline="")
-    return reader(path, **options)
 
 
 def assert_same(got, want):
@@ -138,39 +122,74 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         (CLEAN.replace("NORB=3", "NORB=300"), "limit of 32"),
         (CLEAN.replace("NELEC=3", "NELEC=9"), "cannot hold"),
         ("3\nwater\n", "starts with &FCI"),
+        (CLEAN.replace("ISYM=1", "ISYM=3"), "line 3: ISYM=3"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_contradiction_names_its_line(text, words, tmp_path):
     with pytest.raises(InputError, match=words):
         read(read_fcidump, tmp_path, text)
 
 
-def test_a_geometry_reads_the_same_however_it_is_saved(tmp_path):
-    for seed in range(60):
-        rng = np.random.default_rng(seed)
-        atoms = [
-            (str(rng.choice(["H", "Li", "O", "Cl"])), tuple(rng.normal(size=3).round(6))) for _ in range(1 + seed % 4)
-        ]
-        head = [[], [str(len(atoms))], [str(len(atoms)), "a title, with 3 numbers"], [str(len(atoms)), ""]][
-            rng.integers(4)
-        ]
-        body = [" ".join([symbol, *map(str, position)]) for symbol, position in atoms]
-        assert read(read_xyz, tmp_path, as_saved(rng, head + body, "#")) == atoms
+def test_an_option_gives_a_missing_constant_but_contradicts_none(tmp_path):
+    for layout in ("restricted", "blocks"):
+        integrals = random_integrals(0, layout == "restricted")
+        text = "\n".join(lines(integrals, layout)[:-1])
+        with pytest.raises(InputError, match="--constant"):
+            read(read_fcidump, tmp_path, text)
+        assert_same(read(read_fcidump, tmp_path, text, constant=0.75), integrals)
+    with pytest.raises(InputError, match="has the constant energy"):
+        read(read_fcidump, tmp_path, CLEAN, constant=0)
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("3\n\nH 0 0 0\nH 0 0 1\n", "after 2 of 3"),
-        ("1\n\nH 0 0 0\nH 0 0 1\n", "line 4"),
-        ("1\nin bohr\nH 0 0 0\n", "bohr"),
-        ("1\n\nH 0 0\n", "three coordinates"),
-        ("1\n\nH 0,5 0,0 1,0\n", "line 3"),
-        ("1\n\nQ 0 0 0\n", "not an element"),
-        (" \n", "empty"),
-    ],
-)
-def test_a_bad_geometry_names_its_line(text, words, tmp_path):
-    with pytest.raises(InputError, match=words):
-        read(read_xyz, tmp_path, text)
+FOURFOLD = [(0, 1, 2, 3), (1, 0, 3, 2), (2, 3, 0, 1), (3, 2, 1, 0)]
+EIGHTFOLD = [*FOURFOLD, *((q, p, r, s) for p, q, r, s in FOURFOLD)]
+
+
+def ring(seed, size=4):
+    """Hopping and repulsion on a ring: on its sites, and in plane waves."""
+    rng, sites = np.random.default_rng(seed), np.arange(size)
+    apart = np.minimum((sites[:, None] - sites) % size, (sites - sites[:, None]) % size)
+    one, two = rng.normal(size=size)[apart], np.zeros((size,) * 4)
+    two[sites[:, None], sites[:, None], sites, sites] = (rng.uniform(size=size) * [6, 1, 1, 1])[apart]
+    waves = np.exp(2j * np.pi * np.outer(sites, sites) / size) / size**0.5
+    moved = np.einsum("pqrs,pi,qj,rk,sl->ijkl", two, *[waves.conj(), waves] * 2, optimize=True)
+    return (one, two), ((waves.conj().T @ one @ waves).real.round(14), moved.real.round(14))
+
+
+def listed(rng, one, two, orders=FOURFOLD[:1], header="", unit=1):
+    """Each integral that is not zero, once for all `orders` and in a random one of them."""
+    classes = {frozenset(tuple(place[list(order)]) for order in orders) for place in np.argwhere(two)}
+    places = [rng.choice(members) for members in sorted(map(sorted, classes))]
+    body = [f"{unit * two[*place]} {' '.join(map(str, place + 1))}" for place in places]
+    body += [f"{unit * one[p, q]} {p + 1} {q + 1} 0 0" for p, q in np.argwhere(np.tril(one))]
+    return as_saved(rng, [f"&FCI NORB={len(one)},NELEC=4,{header}", "/", *body, "0 0 0 0 0"], "!")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_plane_waves_give_the_energy_of_sites(seed, tmp_path):
+    (sites, waves), rng, unit = ring(seed), np.random.default_rng(seed), 1e-11**seed
+    exact = fci.direct_spin1.kernel(*sites, 4, (2, 2), nroots=36)[0][0]
+    for text, options in [
+        (listed(rng, *waves, unit=unit), {}),
+        (listed(rng, *waves, FOURFOLD, "SYMLZ=0,1,2,-1", unit), {}),
+        (listed(rng, *waves, FOURFOLD, unit=unit), {"symmetry": 4}),
+        (listed(rng, *sites, EIGHTFOLD, "SYMLZ=4*0", unit), {}),
+    ]:
+        close(qs.vmc.exact_energy(read(read_fcidump, tmp_path, text, **options).hamiltonian()) / unit, exact)
+
+
+def test_entries_that_differ_show_fourfold_symmetry_and_a_random_order_does_not(tmp_path):
+    for seed in range(20):
+        rng, integrals = np.random.default_rng(seed), random_integrals(seed, True)
+        one, real = integrals.one_body[0], integrals.two_body[0]
+        twisted = sum(map(rng.normal(size=real.shape).transpose, FOURFOLD))
+        for two, orders in ((real, EIGHTFOLD), (twisted, FOURFOLD)):
+            close(read(read_fcidump, tmp_path, listed(rng, one, two, orders)).two_body[1], two)
+
+
+def test_a_file_that_could_have_either_symmetry_is_refused(tmp_path):
+    text = "&FCI NORB=3,NELEC=2 /\n1 1 2 2 1\n1 1 2 1 2\n1 1 3 3 1\n-1 1 1 0 0\n0 0 0 0 0"
+    with pytest.raises(InputError, match=r"line 4: .*--symmetry 4"):
+        read(read_fcidump, tmp_path, text)
+    assert [read(read_fcidump, tmp_path, text, symmetry=fold).two_body[0, 0, 2, 0, 2] for fold in (4, 8)] == [0, 1]
