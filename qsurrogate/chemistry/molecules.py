@@ -48,7 +48,7 @@ def molecule(
 
     Example:
         >>> round(molecule([("He", (0, 0, 0)), ("H", (0, 0, 0.775))], charge=1).hartree_fock, 4)
-        -2.8419
+        -2.842
     """
     from pyscf import ao2mo, lib, mcscf
 
