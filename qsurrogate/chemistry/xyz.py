@@ -42,9 +42,12 @@ def read_xyz(path: str | os.PathLike[str], *, units: str | None = None) -> Geome
     if not (filled := [line for line in lines if line.text]):
         raise InputError(f"{path} lists no atom.")
     count, title, rows = _parts(filled)
+    # A file with more rows is refused below, so the rest of it need not be searched.
+    beyond = rows[MAX_BASIS_FUNCTIONS + _QM9_TAIL :]
+    written = [line for line in lines[: beyond[0].number if beyond else None] if line.text or line.comment]
     # Comments count as part of the title as far as the first atom. Any may name the unit.
     remarks = [
-        line._replace(text=f"{'' if _looks_like_atom(line) else line.text} {line.comment}".strip()) for line in lines
+        line._replace(text=f"{'' if _looks_like_atom(line) else line.text} {line.comment}".strip()) for line in written
     ]
     remarks = [line._replace(text=_PROPERTIES.sub("", line.text)) for line in remarks if line.text]
     notes = [line for line in remarks if not rows or line.number < rows[0].number]

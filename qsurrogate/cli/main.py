@@ -36,13 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
     except (InputError, DeviceError, SaveError) as error:
         print(f"qsurrogate: {error}", file=sys.stderr)
-        return (
-            BAD_INPUT
-            if isinstance(error, InputError)
-            else NOT_SAVED
-            if isinstance(error, SaveError)
-            else DEVICE_STOPPED
-        )
+        statuses = {InputError: BAD_INPUT, DeviceError: DEVICE_STOPPED, SaveError: NOT_SAVED}
+        return next(status for kind, status in statuses.items() if isinstance(error, kind))
     except (MemoryError, RuntimeError, ValueError) as error:
         if not isinstance(error, MemoryError) and "Out of memory" not in str(error):
             raise

@@ -95,12 +95,11 @@ class Checkpoints:
             raise SaveError(f"Step {step} was not saved, because another run has written to {self.folder.path}.")
         if step not in present:
             self.known.add(step)
+            leaves = named_leaves(state)
             # Chains that lie on other processes are left out, and start afresh.
-            leaves = named_leaves(state).items()
-            arrays = {
-                name: np.asarray(x) for name, x in leaves if jax.process_count() == 1 or not name.startswith(_SAMPLER)
-            }
-            names = jax.tree.unflatten(jax.tree.structure(state), list(named_leaves(state))).fallback[0]
+            kept = [name for name in leaves if jax.process_count() == 1 or not name.startswith(_SAMPLER)]
+            arrays = {name: np.asarray(leaves[name]) for name in kept}
+            names = jax.tree.unflatten(jax.tree.structure(state), list(leaves)).fallback[0]
             record = {"format": FORMAT, "run": self.settings, "variables": _outline(meta.unbox(names))}
             self.folder.write(step, arrays, record | {"progress": progress})
 
@@ -156,6 +155,6 @@ def _outline(names: Any) -> Any:
 def _filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(outline, dict):
         return {key: _filled(part, arrays) for key, part in outline["items"]}
-    return (
-        tuple(_filled(part, arrays) for part in outline) if isinstance(outline, list) else outline and arrays[outline]
-    )
+    if isinstance(outline, list):
+        return tuple(_filled(part, arrays) for part in outline)
+    return None if outline is None else arrays[outline]
