@@ -33,6 +33,9 @@ class Space(abc.ABC):
 
     n: int
 
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
     @property
     @abc.abstractmethod
     def size(self) -> int:

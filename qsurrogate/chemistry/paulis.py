@@ -9,7 +9,7 @@ from qsurrogate.chemistry.text import Line, lines_of
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.vmc import PauliSum
 from qsurrogate.vmc.lattices import MAX_SITES
-from qsurrogate.vmc.operators import Word, pauli_word
+from qsurrogate.vmc.paulis import Word, pauli_word
 
 _TERM = re.compile(r"([^\[\]]*)\[([^\[\]]*)\]")
 

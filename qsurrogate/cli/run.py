@@ -38,7 +38,7 @@ def main(options: argparse.Namespace) -> bool:
             raise
     _report(options, system, setup, result)
     if not result.converged:
-        print(f"qsurrogate: not converged after {options.max_steps} steps. Raise --max-steps.", file=sys.stderr)
+        print(f"qsurrogate: not converged: {result.reason}.", file=sys.stderr)
     return result.converged
 
 

@@ -1,6 +1,7 @@
-"""A Flax model, linen or nnx, as a function of spins."""
+"""A model, from Flax or a plain function, as a function of spins."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,26 +11,70 @@ from flax import linen, nnx
 from qsurrogate._checks import checked_log_psi
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
+from qsurrogate.models.rbm import RBM
 
 
 @dataclasses.dataclass(frozen=True)
 class _Functional:
-    """An nnx module behind linen's `apply`."""
+    """An nnx module behind linen's `apply`. Its random keys are fixed, so they are kept here and not as variables."""
 
     graph: Any
+    keys: tuple[tuple[Any, str, tuple[int, ...], tuple[int, ...]], ...] = ()  # path, generator, shape and data
 
     def apply(self, variables: Any, x: jax.Array) -> jax.Array:
-        return nnx.merge(self.graph, variables["params"], variables.get("others", {}))(x)
+        keys = {
+            path: jax.random.wrap_key_data(jnp.array(data, jnp.uint32).reshape(shape), impl=generator)
+            for path, generator, shape, data in self.keys
+        }
+        others = variables.get("others", {})
+        return nnx.merge(self.graph, variables["params"], others, nnx.traversals.unflatten_mapping(keys))(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plain:
+    """A function log_psi(params, spins). All of its first argument is trained."""
+
+    apply: Callable[[Any, jax.Array], jax.Array]
 
 
 def functional(model: Any) -> tuple[Any, Any]:
     """A hashable model with `apply`, and the variables that came with it, if any."""
-    if isinstance(model, linen.Module | _Functional):
+    if isinstance(model, linen.Module | _Functional | Plain):
         return model, None
+    if isinstance(model, type) or not callable(model):
+        raise InputError(
+            f"`model` must be a Flax module such as `qs.RBM()`, or a function of parameters and spins, but is {model!r}."
+        )
     if not isinstance(model, nnx.Module):
-        raise InputError(f"`model` must be a Flax linen or nnx module, such as `qs.RBM()`, but is {model!r}.")
-    graph, params, *others = nnx.split(model, nnx.Param, ...)
-    return _Functional(graph), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others[0])}
+        return Plain(model), None
+    # Dropout or a batch's own statistics would make ψ depend on more than the configuration.
+    (model := nnx.clone(model)).eval()
+    graph, params, keys, others = nnx.split(model, nnx.Param, lambda _, leaf: _is_key(leaf), ...)
+    fixed = tuple(
+        (path, str(jax.random.key_impl(key)), (data := jax.random.key_data(key)).shape, tuple(data.ravel().tolist()))
+        for path, key in nnx.traversals.flatten_mapping(nnx.to_pure_dict(keys)).items()
+    )
+    return _Functional(graph, fixed), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others)}
+
+
+def _is_key(leaf: Any) -> bool:
+    return any(jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in jax.tree.leaves(leaf))
+
+
+def input_type(model: Any, variables: Any, n: int) -> Any:
+    """What the model is given: a plain function int8, and a module floats, unless only integers suit it."""
+    if isinstance(model, Plain):
+        return jnp.int8
+
+    def fault(dtype: Any) -> Exception | None:
+        x = jax.ShapeDtypeStruct((1, n), dtype)
+        try:
+            jax.eval_shape(*((model.apply, variables, x) if variables else (model.init, jax.random.key(0), x)))
+        except (TypeError, ValueError, IndexError) as error:
+            return error
+        return None
+
+    return jnp.int32 if type(model) is not RBM and fault(jnp.float32) and not fault(jnp.int32) else jnp.float32
 
 
 class Wavefunction(Pytree):
@@ -37,8 +82,21 @@ class Wavefunction(Pytree):
 
     variables: Any
     model: Any = static()
-    levels: tuple[int, int] = static()
+    levels: tuple[int, int] = static(default=(1, -1))
     dtype: Any = static(default=jnp.float32)
+
+    @classmethod
+    def of(cls, log_psi: Any, params: Any) -> Wavefunction:
+        """From the two arguments that `qs.Sampler` takes. An RBM's `apply` is recognised, for its quicker formulas."""
+        if isinstance(log_psi, Bound):
+            return log_psi.wavefunction(params)
+        if type(owner := getattr(log_psi, "__self__", None)) is RBM and log_psi.__name__ == "apply":
+            return cls(params, owner)
+        if not callable(log_psi) or isinstance(log_psi, linen.Module | nnx.Module):
+            raise InputError(
+                f"`log_psi` must be a function of parameters and spins, such as `model.apply`, but is {log_psi!r}."
+            )
+        return cls(params, Plain(log_psi), dtype=jnp.int8)
 
     def inputs(self, spins: jax.Array) -> jax.Array:
         return jnp.where(spins > 0, *self.levels).astype(jax.dtypes.canonicalize_dtype(self.dtype))
@@ -49,7 +107,22 @@ class Wavefunction(Pytree):
 
     @property
     def params(self) -> Any:
-        return self.variables["params"]
+        return self.variables if isinstance(self.model, Plain) else self.variables["params"]
 
     def with_params(self, params: Any) -> Wavefunction:
-        return self.replace(variables={**self.variables, "params": params})
+        return self.replace(variables=params if isinstance(self.model, Plain) else {**self.variables, "params": params})
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """log_psi(variables, spins) of a model, with the form of its input. Equal ones share their compiled code."""
+
+    model: Any
+    levels: tuple[int, int]
+    dtype: Any
+
+    def wavefunction(self, variables: Any) -> Wavefunction:
+        return Wavefunction(variables, self.model, self.levels, self.dtype)
+
+    def __call__(self, variables: Any, spins: jax.Array) -> jax.Array:
+        return self.wavefunction(variables)(spins)

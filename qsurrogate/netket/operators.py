@@ -13,7 +13,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.netket import spaces
 from qsurrogate.spins import Constrained, pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
-from qsurrogate.vmc.operators import Confined
+from qsurrogate.vmc.operators import Confined, check_operator
 
 
 class Wrapped(Confined):
@@ -52,11 +52,12 @@ def operator(source: Any) -> Operator:
     if not hasattr(source, "get_conn_padded"):
         raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
     space, levels = spaces.space(source.hilbert), spaces.levels(source.hilbert)
-    local = source.to_local_operator() if isinstance(source, nk.operator.Ising | nk.operator.IsingJax) else source
+    local = source.to_numba_operator() if isinstance(source, nk.operator.IsingJax) else source
+    local = local.to_local_operator() if isinstance(local, nk.operator.IsingNumba) else local
     few_sites = hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on)
     if few_sites and not isinstance(space, Constrained):
         return PauliSum.of(_pauli_terms(local), space.n, sector=space.sector).replace(levels=levels)
-    return Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels)
+    return check_operator("source", Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels))
 
 
 def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:

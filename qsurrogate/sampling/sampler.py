@@ -53,7 +53,8 @@ class Batch(NamedTuple):
 
     spins: jax.Array  # (chains, steps, n), int8
     log_weights: jax.Array  # (chains, steps)
-    diagnostics: Diagnostics
+    diagnostics: Diagnostics | None = None
+    space: Space | None = None  # outside it ψ is zero, whatever the model returns
 
 
 class State(NamedTuple):
@@ -257,7 +258,7 @@ class Sampler(Pytree):
         sampled = values if self.second_test else -state.ising.energy(spins)
         log_weights = jnp.where(values > -jnp.inf, values * (2 / self.power) - sampled, -jnp.inf)
         log_weights = jnp.where(_faults(state).any(), jnp.nan, log_weights)
-        return Batch(spins, jax.lax.stop_gradient(log_weights), self.diagnostics(state)), state
+        return Batch(spins, jax.lax.stop_gradient(log_weights), self.diagnostics(state), self.space), state
 
     def begin(self, key: jax.Array, state: State, params: Any, steps: int, adapt: Any = True) -> tuple[State, Any]:
         """The state at the start of a batch of about `steps` samples a chain, and the proposal's memory for it."""

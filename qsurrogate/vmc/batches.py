@@ -1,55 +1,107 @@
-"""A batch of `qs.Sampler`, with the local energies of its distinct configurations."""
+"""A batch for training: samples of `qs.Sampler`, some of them moved to a partner, with their local energies.
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+Chains seldom stand where ψ is small. Yet the local energy is large there, and amplitude can grow there unseen. So a
+share of the samples each move from v to a partner v', with a chance that follows |⟨v|H|v'⟩|. How often v' is then
+reached depends on ψ at its own partners, which its local energy evaluates anyway, and that gives its exact weight.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from qsurrogate import sampling
+from qsurrogate._random import drawn
+from qsurrogate.markov.sharding import shard
 from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.local import local_values, tabulated
+from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
+from qsurrogate.vmc.local import CHUNK, Row, local_values, over_rows, rows_at_a_time, tabulated
+from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.samples import rounding
 
-if TYPE_CHECKING:
-    from qsurrogate.vmc.setup import Setup
+_EVERY = 4  # one sample in so many moves. At worst that wastes it
 
 
 class Batch(NamedTuple):
     distinct: Distinct
-    log_kappa: jax.Array  # the log weight of each distinct configuration
+    log_weights: jax.Array  # (chains, steps)
     local_energies: jax.Array  # of each distinct configuration
+    diagonal: jax.Array  # ⟨v|H|v⟩ of each
+    rounding: jax.Array  # the error that it leaves in the energy
 
     def deviations(self) -> tuple[jax.Array, jax.Array]:
         """The normalised weight of each distinct configuration, and its E_loc − E."""
-        weights = self.distinct.total(jax.nn.softmax(self.log_kappa[self.distinct.places], axis=None))
+        weights = self.distinct.total(jax.nn.softmax(self.log_weights, axis=None))
         energies = jnp.where(weights > 0, self.local_energies, 0)
-        return weights, energies - jnp.sum(weights * energies)
+        return weights, energies - jnp.sum(times(weights, energies))
+
+    def energy(self) -> Estimate:
+        return estimate(self.local_energies[self.distinct.places], self.log_weights, self.rounding)
+
+
+def draw(
+    key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: bool
+) -> tuple[Batch, sampling.State]:
+    """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
+    found, sampler = _chains(key, setup, variables, sampler, power, adapt)
+    return _measured(key, setup, variables, found, power), sampler
 
 
 @jax.jit
-def draw(
-    key: jax.Array,
-    setup: "Setup",  # noqa: UP037, since `jit` evaluates annotations
-    variables: Any,
-    sampler: sampling.State,
-    power: jax.Array,
-    adapt: Any,
-) -> tuple[Batch, sampling.State]:
-    """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
-    hamiltonian, target = setup.hamiltonian, setup.target
-    psi = tabulated(setup.wavefunction(variables), hamiltonian, setup.table)
+def _chains(
+    key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
+) -> tuple[sampling.Batch, sampling.State]:
+    psi, target = tabulated(setup.wavefunction(variables), setup.hamiltonian.space, setup.table), setup.target
 
     def log_root(_: Any, spins: jax.Array) -> jax.Array:
         """Of the function whose `power` is the target."""
-        values = local_values(hamiltonian, psi, Distinct.all(spins)) if target.alpha else (psi(spins), None)
-        return target.log_density(power, *values) / power
+        return target.log_root(power, *local_values(setup.matrix, psi, Distinct.all(spins)))
 
-    drawn, sampler = setup.sampler.replace(log_psi=log_root, power=power).batch(
-        key, sampler, variables, setup.chain_length, adapt
-    )
-    distinct = Distinct.of(drawn.spins, hamiltonian.space.size)
-    log_psi, energies = local_values(hamiltonian, psi, distinct)
-    energies = jnp.where(jnp.isneginf(log_psi.real), 0, energies)
-    log_weights = jnp.zeros(len(energies), drawn.log_weights.dtype).at[distinct.places].set(drawn.log_weights)
-    if target.alpha:
-        log_weights += 2 * jnp.nan_to_num(log_psi.real - target.log_density(power, log_psi, energies) / power)
-    return Batch(distinct, log_weights, energies), sampler
+    source = setup.sampler.replace(log_psi=log_root if target.alpha else lambda _, spins: psi(spins), power=power)
+    return source.batch(key, sampler, variables, setup.chain_length, adapt)
+
+
+@jax.jit
+def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array) -> Batch:
+    hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)
+    psi, spins = tabulated(setup.wavefunction(variables), hamiltonian.space, setup.table), found.spins
+    # The paper's distributions are left as they are.
+    spills = setup.sampler.second_test and not target.alpha and hamiltonian.width > 1
+    if spills:
+        rows = spins.reshape(-1, hamiltonian.n)
+        moved, origins = _partners(jax.random.fold_in(key, 7), hamiltonian, rows[::_EVERY])
+        spins = shard(rows.at[::_EVERY].set(moved).reshape(spins.shape))
+
+    def reduce(row: Row) -> tuple[jax.Array, ...]:
+        sizes, squares = abs(row.elements), squared(row.ratios)
+        terms = abs(row.diagonal) + jnp.sum(sizes * jnp.sqrt(squares), 1)
+        return row.values(), row.diagonal.real, terms, sizes.sum(1), jnp.sum(sizes * squares ** (power / 2), 1)
+
+    distinct = Distinct.of(spins, hamiltonian.space.size)
+    logs, places = distinct.map(psi, CHUNK), distinct.places
+    energies, diagonal, terms, reach, inflow = over_rows(reduce, setup.matrix, psi, distinct, logs)
+    size, log_weights = logs.real.astype(float), found.log_weights.astype(float)
+    if spills:
+        share, starts = len(moved) / len(rows), reach[places].ravel().at[::_EVERY].set(origins).reshape(places.shape)
+        factors = jnp.where(starts > 0, starts / ((1 - share) * reach + share * inflow)[places], 1)
+        log_weights = jnp.where(jnp.isfinite(log_weights), (2 - power) * size[places] + jnp.log(factors), log_weights)
+    elif target.alpha:
+        log_weights += 2 * (size - target.log_root(power, logs, energies))[places]
+    # An amplitude of zero, or one that underflows beside its partners', has no weight.
+    lost = jnp.isneginf(size) | (~jnp.isfinite(terms) & (size < size[places].max() + jnp.log(jnp.finfo(float).eps)))
+    log_weights = jnp.where(lost[places] & ~jnp.isnan(found.log_weights), -jnp.inf, log_weights)
+    floor = rounding(terms[places], jax.nn.softmax(log_weights, axis=None), logs)
+    return Batch(distinct, log_weights, jnp.where(lost, 0, energies), diagonal, floor)
+
+
+def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A random partner of each configuration, or itself if it has none, and Σ|⟨v|H|v'⟩| over its partners."""
+
+    def choose(spins: jax.Array, lots: jax.Array) -> tuple[jax.Array, jax.Array]:
+        _, others, elements = hamiltonian.split(spins)
+        totals = jnp.cumsum(abs(elements), 1)
+        reach, places = totals[:, -1], jnp.argmax((totals >= (lots * totals[:, -1])[:, None]) & (elements != 0), 1)
+        return jnp.where(reach[:, None] > 0, others[jnp.arange(len(spins)), places], spins), reach
+
+    lots = drawn(jax.random.uniform, key, (len(spins),), float)
+    return Distinct.all(spins).map(choose, rows_at_a_time(hamiltonian), lots)

@@ -1,6 +1,7 @@
 """What a checkpoint holds, and whether a run may resume from it. The format is in docs/training.md."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
@@ -14,20 +15,21 @@ from flax.core import meta
 from qsurrogate._pytree import named_leaves
 from qsurrogate.errors import InputError, SaveError
 from qsurrogate.vmc import identity, migrations
+from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.processes import of_each
-from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import State, history, unsettled
+from qsurrogate.vmc.search import Attempt, Search, labelled
+from qsurrogate.vmc.steps import history, unsettled
 from qsurrogate.vmc.storage import Folder
 
-FORMAT = 3
+FORMAT = 4
 _SAMPLER = ("sampler-", "fallback-2-")  # how the names of its arrays start
 
 
 class Saved(NamedTuple):
     """A run as its latest checkpoint has it."""
 
-    variables: Any  # those that `train` would return at that step
-    history: dict[str, np.ndarray]  # each field of `Info`, for each step
+    variables: Any  # the best that were verified, or the latest if those are lower
+    history: dict[str, np.ndarray]  # as in `Result`
     settings: dict[str, Any]  # each part of the run: a value, or its fields by their paths
 
 
@@ -55,16 +57,17 @@ def load(folder: str | os.PathLike[str]) -> Saved:
     record, arrays = _record(store, steps[-1]), store.arrays(steps[-1])
     with store.reading(steps[-1]):
         variables = _filled(record["variables"], arrays) if record["format"] > 2 else migrations.variables(arrays)
-        return Saved(variables, history(record["progress"]["infos"]), _readable(record["run"]))
+        progress = record["progress"]
+        attempts = Search.of(progress["search"]).attempts if record["format"] > 3 else [Attempt("start", 0)]
+        return Saved(variables, labelled(progress["infos"], attempts), _readable(record["run"]))
 
 
 class Checkpoints:
     """The folder of one run. Of several processes, all read it and the first writes."""
 
-    def __init__(
-        self, folder: str | os.PathLike[str], key: jax.Array, setup: Setup, variables: Any, tolerance: float | None
-    ) -> None:
-        self.folder, self.run, self.tolerance = Folder(folder), (key, setup, variables), tolerance
+    def __init__(self, folder: str | os.PathLike[str], runner: Runner) -> None:
+        self.folder, self.runner, self.tolerance = Folder(folder), runner, runner.rules[0]
+        self.run = runner.keys["init"], runner.setup, runner.variables
         self.known: set[int] = set()  # the steps that this run has found or written
 
     @functools.cached_property
@@ -88,23 +91,26 @@ class Checkpoints:
                 raise InputError(f"The processes find different checkpoints in {self.folder.path}. They must share it.")
             yield
 
-    def save(self, step: int, state: State, progress: dict[str, Any]) -> None:
+    def save(self, run: Run) -> None:
         if jax.process_index():
             return
+        step, search = run.done, run.search
         if (present := set(self.folder.steps())) - self.known:
             raise SaveError(f"Step {step} was not saved, because another run has written to {self.folder.path}.")
         if step not in present:
             self.known.add(step)
-            leaves = named_leaves(state)
+            leaves = _leaves(run)
             # Chains that lie on other processes are left out, and start afresh.
             kept = [name for name in leaves if jax.process_count() == 1 or not name.startswith(_SAMPLER)]
             arrays = {name: np.asarray(leaves[name]) for name in kept}
-            names = jax.tree.unflatten(jax.tree.structure(state), list(leaves)).fallback[0]
-            record = {"format": FORMAT, "run": self.settings, "variables": _outline(meta.unbox(names))}
+            names = _from_leaves(run, list(leaves))
+            chosen = names.state.fallback[0] if search.leading else names.best
+            progress = {"infos": self.runner.infos[:step], "search": dataclasses.asdict(search)}
+            record = {"format": FORMAT, "run": self.settings, "variables": _outline(meta.unbox(chosen))}
             self.folder.write(step, arrays, record | {"progress": progress})
 
-    def resume(self) -> tuple[State, dict[str, Any]] | None:
-        """The latest state and its progress, or None if there is no checkpoint."""
+    def resume(self) -> Run | None:
+        """The latest run, or None if there is no checkpoint. The runner is given its steps."""
         if not self.known:
             return None
         record = _record(self.folder, step := max(self.known))
@@ -112,14 +118,20 @@ class Checkpoints:
             self._refuse(identity.differences(self.settings, record["run"]))
         else:
             self._refuse(migrations.differences(record["run"], *self.run, self.tolerance))
-        fresh, stored = named_leaves(like := unsettled(*self.run)), migrations.arrays(self.folder.arrays(step))
+        progress, stored, state = record["progress"], self.folder.arrays(step), unsettled(*self.run)
+        if record["format"] > 3:
+            search = Search.of(progress["search"])
+        else:
+            stored, search = migrations.arrays(stored), migrations.search(self.runner.search(), progress)
+        fresh = _leaves(like := Run(state, state.variables, state.variables, search, step))
         layouts = [{(name, leaf.shape, leaf.dtype) for name, leaf in tree.items()} for tree in (fresh, stored)]
         unfit = {name for name, *_ in layouts[0] ^ layouts[1]}
         if not all(name.startswith(_SAMPLER) for name in unfit):
             self._refuse(["model, optimiser or precision"])
         # If the sampler's arrays come from another version or other devices, the next step learns them again.
         leaves = [fresh[name] if unfit and name.startswith(_SAMPLER) else jnp.asarray(stored[name]) for name in fresh]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves), record["progress"]
+        self.runner.infos = progress["infos"]
+        return _from_leaves(like, leaves)
 
     def _refuse(self, differing: list[str]) -> None:
         if differing:
@@ -127,6 +139,15 @@ class Checkpoints:
                 f"{self.folder.path} holds a run with another {' and '.join(differing)}. Repeat that run's settings "
                 "to resume it, or choose a new folder."
             )
+
+
+def _leaves(run: Run) -> dict[str, Any]:
+    return named_leaves(run.state) | named_leaves({"best": run.best, "kept": run.kept})
+
+
+def _from_leaves(like: Run, leaves: list[Any]) -> Run:
+    state, best, kept = jax.tree.unflatten(jax.tree.structure((like.state, like.best, like.kept)), leaves)
+    return like._replace(state=state, best=best, kept=kept)
 
 
 def _record(folder: Folder, step: int) -> dict[str, Any]:

@@ -38,20 +38,23 @@ class Distinct(NamedTuple):
         """The sum of the samples' `values` for each row."""
         return jax.ops.segment_sum(values.ravel(), self.places.ravel(), len(self.spins))
 
-    def map(self, function: Callable[[jax.Array], Any], chunk: int) -> Any:
-        """`function` of the rows, about `chunk` on each device at a time. Past `used`, results may be zero."""
-        room, chunk = len(self.spins), chunk * device_count()
-        if chunk >= room:
-            return function(self.spins)
+    def map(self, function: Callable[..., Any], chunk: int, *columns: jax.Array) -> Any:
+        """`function` of the rows and of `columns`, about `chunk` on each device at a time.
 
-        def fill(number: jax.Array, results: Any) -> Any:
-            # The last chunk overlaps the one before it if it would not fit.
-            values = function(shard(jax.lax.dynamic_slice_in_dim(self.spins, number * chunk, chunk)))
-            return jax.tree.map(
-                lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, number * chunk, 0),
-                results,
-                values,
-            )
+        Past `used`, results may be zero. A derivative computes each chunk again, so it needs no more memory.
+        """
+        room, arguments = len(self.spins), (self.spins, *columns)
+        if (count := -(-room // (chunk * device_count()))) == 1:
+            return function(*arguments)
+        size = whole_shares(-(-room // count))
+        padded = [jnp.concatenate([rows, jnp.repeat(rows[:1], count * size - room, 0)]) for rows in arguments]
 
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, self.spins))
-        return jax.lax.fori_loop(0, -(-self.used // chunk), fill, blank)
+        @jax.checkpoint
+        def one(start: jax.Array) -> Any:
+            parts = [shard(jax.lax.dynamic_slice_in_dim(rows, start, size)) for rows in padded]
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jitted, *parts))
+            return jax.lax.cond(start < self.used, lambda: jitted(*parts), lambda: blank)
+
+        jitted = jax.jit(function)  # so that it is traced once
+        results = jax.lax.map(one, size * jnp.arange(count, dtype=jnp.int32))
+        return jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:])[:room], results)

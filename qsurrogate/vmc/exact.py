@@ -18,10 +18,14 @@ def _rows(operator: Operator, index: jax.Array) -> tuple[jax.Array, jax.Array]:
     return operator.space.index(others), jnp.where(operator.space.contains(spins)[:, None], elements, 0)
 
 
+def check_summable(operator: Operator) -> None:
+    operator.space.check_size(MAX_ELEMENTS // operator.width, "sum over", "Estimate by sampling instead.")
+
+
 def sparse_matrix(operator: Operator) -> sparse.csr_array:
     """The operator on its space, in the space's order."""
     size, width = operator.space.size, operator.width
-    operator.space.check_size(MAX_ELEMENTS // width, "hold in a matrix", "Estimate by sampling instead.")
+    check_summable(operator)
     height, blocks = min(size, max(1, 2**19 // width)), []
     for start in range(0, size, height):
         columns, elements = jax.device_get(_rows(operator, np.arange(start, start + height, dtype=np.int32) % size))

@@ -4,55 +4,68 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from qsurrogate._checks import check_count
+from qsurrogate import sampling
+from qsurrogate._checks import check_count, traced
 from qsurrogate._host import own_errors
-from qsurrogate.errors import InputError
+from qsurrogate.markov.chains import check_length
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc.batches import Batch, draw
+from qsurrogate.vmc.averages import averages, checked_operators
+from qsurrogate.vmc.batches import draw
 from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.estimates import Estimate, estimate
-from qsurrogate.vmc.exact import MAX_ELEMENTS, exact_energy, sparse_matrix
-from qsurrogate.vmc.local import local_values
-from qsurrogate.vmc.operators import Operator, Projected
+from qsurrogate.vmc.estimates import squared
+from qsurrogate.vmc.exact import MAX_ELEMENTS, check_summable, exact_energy
+from qsurrogate.vmc.local import CHUNK, rows_at_a_time, tabulated
+from qsurrogate.vmc.operators import Operator, check_operator
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State
 
-_estimate = jax.jit(lambda parts: estimate(*map(jnp.hstack, zip(*parts, strict=True))))
-
-
-def _checked(setup: Setup, observable: Operator | None) -> Operator:
-    hamiltonian = setup.hamiltonian
-    if observable is None:
-        return hamiltonian
-    if not isinstance(observable, Operator) or observable.n != hamiltonian.n:
-        raise InputError(f"`observable` must be a `qs.vmc.Operator` on {hamiltonian.n} spins.")
-    if observable.sector not in (None, hamiltonian.sector):
-        raise InputError(f"`observable` acts in {observable.sector}, but the state lies in {hamiltonian.sector}.")
-    return Projected(hamiltonian.n, hamiltonian.space, observable, sector=hamiltonian.sector)
-
-
-@jax.jit
-def _per_sample(batch: Batch, observable: Operator | None, psi: Wavefunction) -> tuple[jax.Array, jax.Array]:
-    values = batch.local_energies if observable is None else local_values(observable, psi, batch.distinct)[1]
-    return values[batch.distinct.places], batch.log_kappa[batch.distinct.places]
-
 
 @own_errors()
-def expect(
-    key: jax.Array, setup: Setup, state: State, observable: Operator | None = None, *, batches: int = 16
-) -> Estimate:
-    """Estimates an expectation value from fresh samples.
+def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> sampling.Batch:
+    """Draws weighted samples of a run's state, for `average`, `correlations` and the like.
 
     Args:
         key: a random key.
         setup, state: of a run.
-        observable: by default the Hamiltonian.
         batches: how many times the samples of a training step are drawn.
 
     Returns:
-        An `Estimate` of scalars. Its mean is complex if the observable is not Hermitian.
+        One batch, whose spins have shape (chains, batches × steps, n). It goes with `setup.log_psi` and `state.variables`.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> setup, key = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()), jax.random.key(0)
+        >>> sample(key, setup, qs.vmc.init(key, setup), batches=2).spins.shape
+        (256, 8, 4)
+    """
+    check_length(setup.n_chains, check_count("batches", batches) * setup.chain_length, setup.hamiltonian.n)
+    if traced((setup, state)):
+        setup, state = jax.lax.stop_gradient((setup, state))
+    sampler, parts = state.sampler, []
+    # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
+    for number in range(batches + 1):
+        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
+        parts += [(batch.distinct, batch.log_weights)] if number else []
+    return sampling.Batch(*_joined(parts), setup.sampler.diagnostics(sampler), setup.hamiltonian.space)
+
+
+@jax.jit
+def _joined(parts: list[tuple[Distinct, jax.Array]]) -> tuple[jax.Array, jax.Array]:
+    return jnp.hstack([found.spins[found.places] for found, _ in parts]), jnp.hstack([logs for _, logs in parts])
+
+
+def expect(key: jax.Array, setup: Setup, state: State, observable: Any = None, *, batches: int = 16) -> Any:
+    """Estimates expectation values from fresh samples. It can be differentiated as `average` can.
+
+    Args:
+        key: a random key.
+        setup, state: of a run.
+        observable: by default the Hamiltonian. A list or dictionary of operators is measured on the same samples.
+        batches: how many times the samples of a training step are drawn.
+
+    Returns:
+        An `Estimate` of scalars for each observable. Its mean is complex if the observable is not Hermitian.
 
     Example:
         >>> import qsurrogate as qs
@@ -60,30 +73,17 @@ def expect(
         >>> round(float(expect(key, setup, qs.vmc.init(key, setup), qs.vmc.PauliSum.of({"": 2}, 4)).mean), 3)
         2.0
     """
-    operator = None if observable is None else _checked(setup, observable)
-    sampler, psi, parts = state.sampler, setup.wavefunction(state.variables), []
-    # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
-    for number in range(check_count("batches", batches) + 1):
-        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
-        parts += [_per_sample(batch, operator, psi)] if number else []
-    real = _estimate(parts)
-    if observable is None or observable.is_hermitian():
-        return real
-    imaginary = _estimate([(-1j * values, weights) for values, weights in parts])
-    error = jnp.hypot(real.error, imaginary.error)
-    variance = real.variance - imaginary.mean**2
-    effective = jnp.where(error > 0, variance / error**2, real.effective_samples)
-    return Estimate(real.mean + 1j * imaginary.mean, error, variance, effective)
+    space = setup.hamiltonian.space
+    operators = checked_operators("observable", setup.hamiltonian if observable is None else observable, space)
+    psi = _tabulated(setup.wavefunction(state.variables), space, setup.table)
+    return averages(operators, psi, sample(key, setup, state, batches=batches))
 
 
-@jax.jit
-def _logs(psi: Wavefunction, operator: Operator) -> jax.Array:
-    states = operator.space.states()
-    return jnp.where(operator.space.contains(states), Distinct.all(states).map(psi, 2**14), -jnp.inf)
+_tabulated = jax.jit(tabulated)
 
 
 def full_sum(setup: Setup, variables: Any, observable: Operator | None = None) -> Any:
-    """An expectation value, summed over every configuration.
+    """An expectation value, summed over every configuration. JAX can trace and differentiate it.
 
     Args:
         setup: gives the model and the space.
@@ -91,19 +91,43 @@ def full_sum(setup: Setup, variables: Any, observable: Operator | None = None) -
         observable: by default the Hamiltonian.
 
     Returns:
-        A float, or a complex number if the observable is not Hermitian.
+        A float, or a complex number unless the observable is known to be Hermitian. If traced, a scalar array.
 
     Example:
         >>> import qsurrogate as qs
         >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM())
-        >>> round(full_sum(setup, setup.initial_variables(jax.random.key(0)), qs.vmc.PauliSum.of({"": 2}, 4)), 3)
-        2.0
+        >>> variables = setup.initial_variables(jax.random.key(0))
+        >>> round(float(jax.grad(lambda delta: full_sum(setup, variables, qs.vmc.xxz(4, delta)))(1.0)), 1)
+        -1.3
     """
-    matrix = sparse_matrix(_checked(setup, observable))
-    logs = np.asarray(_logs(setup.wavefunction(variables), setup.hamiltonian), complex)
-    psi = np.exp(logs - logs.real.max())
-    mean = complex(np.vdot(psi, matrix @ psi) / np.vdot(psi, psi))
-    return mean.real if observable is None or observable.is_hermitian() else mean
+    operator = check_operator("observable", observable or setup.hamiltonian, setup.hamiltonian.space)
+    check_summable(operator)
+    mean = _summed(operator, setup.wavefunction(variables))
+    mean = mean.real if operator.hermitian else mean
+    return mean if traced(mean) else mean.item()
+
+
+@jax.jit
+def _summed(operator: Operator, psi: Wavefunction) -> jax.Array:
+    space = operator.space
+    states = space.states()
+    inside = space.contains(states)
+    logs = (
+        Distinct.all(jnp.where(inside[:, None], states, states[inside.argmax()][None])).map(psi, CHUNK).astype(complex)
+    )
+    amplitudes = jnp.where(inside, jnp.exp(logs - jax.lax.stop_gradient(logs.real.max()).astype(complex)), 0)
+
+    def applied(spins: jax.Array) -> jax.Array:
+        others, elements = operator.connections(spins)
+        return jnp.sum(elements.astype(complex) * amplitudes[space.index(others)], 1)
+
+    images, norm = (
+        Distinct.all(states).map(applied, 8 * rows_at_a_time(operator)),
+        squared(amplitudes).sum().astype(complex),
+    )
+    # A second sum takes out the rounding of the first.
+    rough = jax.lax.stop_gradient(jnp.sum(amplitudes.conj() * images) / norm)
+    return rough + jnp.sum(amplitudes.conj() * (images - rough * amplitudes)) / norm
 
 
 def exact_check(setup: Setup, variables: Any) -> tuple[float, float] | tuple[None, None]:

@@ -9,8 +9,9 @@ import optax
 
 from qsurrogate.spins import space_of
 from qsurrogate.vmc.descriptions import Computed, Description, describe, difference
-from qsurrogate.vmc.operators import Operator, PauliSum
+from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import FromOptax
+from qsurrogate.vmc.paulis import PauliSum
 from qsurrogate.vmc.setup import Setup
 
 Settings = dict[str, Description]
@@ -24,7 +25,8 @@ def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | No
     shapes = jax.eval_shape(setup.initial_variables, key) if variables is None else variables
     # Fields do not show what code does, so the model and the optimiser also run, on parameters made up for that.
     rng = np.random.RandomState(0)
-    params = jax.tree.map(lambda leaf: (0.3 * rng.normal(size=leaf.shape)).astype(leaf.dtype), shapes["params"])
+    layouts = jax.eval_shape(lambda psi: psi.params, setup.wavefunction(shapes))
+    params = jax.tree.map(lambda leaf: np.asarray(0.3 * rng.normal(size=leaf.shape), leaf.dtype), layouts)
     spins = rng.choice(np.array([-1, 1], np.int8), (_PROBES, hamiltonian.n))
     for where, group in hamiltonian.sector.groups() if hamiltonian.sector else ():
         spins[:, where] = np.where(rng.rand(_PROBES, group.n).argsort(1) < group.down[0], -1, 1)
@@ -74,7 +76,7 @@ def _behaviour(key: jax.Array, setup: Setup, variables: Any, params: Any, spins:
             sizes.append(optax.tree.norm(change))
         updates = jnp.stack(sizes)
     # A phase is known only up to whole turns, and log ψ is rounded coarsely near a node.
-    return inside, jnp.exp((logs := psi(spins)) - logs.real.max()), updates
+    return inside, jnp.exp((logs := psi(spins)) - logs.real.max().astype(logs.dtype)), updates
 
 
 def _hamiltonian(operator: Operator, spins: np.ndarray) -> dict[str, Any]:

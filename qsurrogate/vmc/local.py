@@ -1,9 +1,14 @@
-"""Local values O_loc(v) = Σ ⟨v|O|v'⟩ ψ(v')/ψ(v), by three routes that give the same numbers."""
+"""The terms of local values O_loc(v) = Σ ⟨v|O|v'⟩ ψ(v')/ψ(v), by three routes that give the same numbers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
+from qsurrogate._checks import traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.flips import flip_ratios, flips_are_safe
 from qsurrogate.models.rbm import RBM, visible_units
@@ -11,82 +16,114 @@ from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.exact import sparse_matrix
-from qsurrogate.vmc.operators import Operator, PauliSum
+from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.paulis import PauliSum
 
-_CHUNK = 2**14  # configurations in one call of the model
+CHUNK = 2**14  # configurations in one call of the model
+_TERMS = 2**22  # terms of an operator × configurations, at a time
+
+
+class Row(NamedTuple):
+    """What the local values of some configurations v consist of. A partner is a v' other than v."""
+
+    diagonal: jax.Array  # (batch,): ⟨v|O|v⟩
+    elements: jax.Array  # (batch, partners): ⟨v|O|v'⟩
+    ratios: jax.Array  # (batch, partners): ψ(v')/ψ(v)
+
+    @classmethod
+    def of(cls, diagonal: jax.Array, elements: jax.Array, ratios: jax.Array) -> Row:
+        # An element of zero keeps a finite ratio, which is the derivative with respect to it.
+        ratios = jnp.where((elements == 0) & ~jnp.isfinite(ratios), 0, ratios)
+        return cls(diagonal.astype(complex), elements.astype(complex), ratios.astype(complex))
+
+    def values(self) -> jax.Array:
+        return self.diagonal + jnp.sum(self.elements * self.ratios, 1)
 
 
 class Table(Pytree):
     """An operator's matrix, for a space so small that a batch's partners cover it many times over."""
 
     states: jax.Array  # (size, n)
-    columns: jax.Array  # (size, width)
-    elements: jax.Array  # (size, width)
+    diagonal: jax.Array  # (size,)
+    columns: jax.Array  # (size, partners)
+    elements: jax.Array  # (size, partners)
 
     @classmethod
     def of(cls, operator: Operator, n_samples: int) -> Table | None:
         size, width = operator.space.size, operator.width
-        if size > min(n_samples * width // 8, 2**16, 2**24 // width):
+        if traced(operator) or size > min(n_samples * width // 8, 2**16, 2**24 // width):
             return None
-        matrix = sparse_matrix(operator)
-        lengths = np.diff(matrix.indptr)
-        used = np.arange(max(1, lengths.max())) < lengths[:, None]
+        with jax.ensure_compile_time_eval():
+            matrix = sparse_matrix(operator)
+        rest = sparse.csr_array(matrix - sparse.diags_array(matrix.diagonal()))
+        lengths = np.diff(rest.indptr)
+        used = np.arange(lengths.max()) < lengths[:, None]
         columns, elements = np.zeros(used.shape, np.int32), np.zeros(used.shape, matrix.dtype)
-        columns[used], elements[used] = matrix.indices, matrix.data
-        return cls(operator.space.states(), jnp.asarray(columns), jnp.asarray(elements))
+        columns[used], elements[used] = rest.indices, rest.data
+        return cls(operator.space.states(), *map(jnp.asarray, (matrix.diagonal(), columns, elements)))
 
 
 class Tabulated(Pytree):
-    """log ψ, evaluated once on the whole space of a `Table` and then looked up."""
+    """log ψ, evaluated once on the whole of a small space and then looked up."""
 
     logs: jax.Array
-    table: Table
     space: Space = static()
 
     def __call__(self, spins: jax.Array) -> jax.Array:
         return self.logs[self.space.index(spins)]
 
-    def local_values(self, distinct: Distinct) -> jax.Array:
-        amplitudes = jnp.exp(self.logs - self.logs.real.max())
 
-        def rows(spins: jax.Array) -> jax.Array:
-            at = self.space.index(spins)
-            total = jnp.sum(self.table.elements[at] * amplitudes[self.table.columns[at]], axis=1)
-            # A configuration whose amplitude underflows has no weight either.
-            return jnp.where(amplitudes[at] == 0, 0, total / amplitudes[at])
-
-        return distinct.map(rows, 256)
-
-
-def tabulated(psi: Wavefunction, operator: Operator, table: Table | None) -> Wavefunction | Tabulated:
+def tabulated(psi: Wavefunction, space: Space, table: Table | None) -> Wavefunction | Tabulated:
     if table is None:
         return psi
-    return Tabulated(
-        jnp.where(operator.space.contains(table.states), psi(table.states), -jnp.inf), table, operator.space
-    )
+    return Tabulated(jnp.where(space.contains(table.states), psi(table.states), -jnp.inf), space)
 
 
-def local_values(operator: Operator, psi: Wavefunction | Tabulated, distinct: Distinct) -> tuple[jax.Array, jax.Array]:
-    """log ψ and the local value of each distinct configuration."""
-    if isinstance(psi, Tabulated):
-        return psi(distinct.spins), psi.local_values(distinct)
-    chunk = max(1, _CHUNK // operator.width)
+def over_rows(
+    reduce: Callable[[Row], Any], operator: Operator | Table, psi: Any, distinct: Distinct, logs: jax.Array
+) -> Any:
+    """`reduce` of the `Row` of each distinct configuration, whose log ψ is `logs`. A `Table` needs a `Tabulated` ψ."""
+    if isinstance(operator, Table):
+        amplitudes = jnp.exp(psi.logs - psi.logs.real.max().astype(psi.logs.dtype))
 
-    def general(spins: jax.Array) -> jax.Array:
-        others, elements = operator.connections(spins)
-        ratios = jnp.exp(psi(others) - psi(spins)[:, None])
-        return jnp.sum(jnp.where(elements == 0, 0, elements * ratios), axis=1)
+        def looked_up(spins: jax.Array) -> Any:
+            at = psi.space.index(spins)
+            ratios = amplitudes[operator.columns[at]] * (1 / amplitudes[at])[:, None]
+            return reduce(Row.of(operator.diagonal[at], operator.elements[at], ratios))
 
-    logs = distinct.map(psi, _CHUNK)
-    if type(psi.model) is not RBM or not isinstance(operator, PauliSum) or operator.flips.shape[1] > 4:
-        return logs, distinct.map(general, chunk)
+        return distinct.map(looked_up, 256)
 
-    def from_flips(spins: jax.Array) -> jax.Array:
+    def general(spins: jax.Array, logs: jax.Array) -> Any:
+        diagonal, others, elements = operator.split(spins)
+        ratios = jnp.exp(psi(others) - logs[:, None]) if others.shape[1] else elements
+        return reduce(Row.of(diagonal, elements, ratios))
+
+    chunk = rows_at_a_time(operator)
+    if (
+        not isinstance(operator, PauliSum)
+        or type(getattr(psi, "model", None)) is not RBM
+        or operator.flips.shape[1] > 4
+    ):
+        return distinct.map(general, chunk, logs)
+    flips, beta = operator.flips[1:], psi.model.beta
+
+    def from_flips(spins: jax.Array) -> Any:
         elements, v = operator.elements(spins), visible_units(psi.inputs(spins))
-        return jnp.sum(elements * flip_ratios(psi.params, v, operator.flips, psi.model.beta), axis=0)
+        return reduce(Row.of(elements[0], elements[1:].T, flip_ratios(psi.params, v, flips, beta).T))
 
-    return logs, jax.lax.cond(
-        flips_are_safe(psi.params, operator.flips, psi.model.beta),
+    return jax.lax.cond(
+        flips_are_safe(psi.params, operator.flips, beta),
         lambda: distinct.map(from_flips, max(32, 2 * chunk)),
-        lambda: distinct.map(general, chunk),
+        lambda: distinct.map(general, chunk, logs),
     )
+
+
+def rows_at_a_time(operator: Operator) -> int:
+    terms = len(operator.groups) if isinstance(operator, PauliSum) else 1
+    return max(1, min(CHUNK // operator.width, _TERMS // terms))
+
+
+def local_values(operator: Operator | Table, psi: Any, distinct: Distinct) -> tuple[jax.Array, jax.Array]:
+    """log ψ and the local value of each distinct configuration."""
+    logs = distinct.map(psi, CHUNK)
+    return logs, over_rows(Row.values, operator, psi, distinct, logs)

@@ -1,4 +1,4 @@
-"""Checkpoints of formats 1 and 2, which knew their run only by a few sums."""
+"""Older checkpoints. All had one attempt, and formats 1 and 2 knew their run only by a few sums."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ import numpy as np
 from flax import traverse_util
 
 from qsurrogate.spins import space_of
-from qsurrogate.vmc.operators import Operator, PauliSum
+from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.paulis import PauliSum
+from qsurrogate.vmc.search import Search
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import unsettled
 
@@ -15,8 +17,15 @@ _PREFIX = "fallback-0-"
 
 
 def arrays(stored: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 kept the power with the sampler."""
-    return {"power" if name == "sampler-power" else name: array for name, array in stored.items()}
+    """Format 1 kept the power with the sampler. The variables also fill the places of the best and the kept ones."""
+    latest = {name.removeprefix(_PREFIX): array for name, array in stored.items() if name.startswith(_PREFIX)}
+    copies = {f"{place}-{name}": array for place in ("best", "kept") for name, array in latest.items()}
+    return copies | {"power" if name == "sampler-power" else name: array for name, array in stored.items()}
+
+
+def search(first: Search, progress: dict[str, Any]) -> Search:
+    """The stored steps are the first attempt's."""
+    return first.changed(plateau=progress["plateau"], end=progress["end"])
 
 
 def variables(stored: dict[str, Any]) -> dict[str, Any]:

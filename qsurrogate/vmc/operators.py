@@ -1,42 +1,49 @@
-"""Hamiltonians and observables on spins."""
+"""Hamiltonians and observables on spins, and their sums and products."""
 
-import collections
 import dataclasses
-import re
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_count, check_finite, check_shape, traced
+from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals import Jump
-from qsurrogate.spins import Sector, Space, packed, space_of
+from qsurrogate.spins import Constrained, Sector, Space, space_of
 
-Word = tuple[tuple[int, str], ...]
-
-_ROUNDING = 1e-8  # of the largest coefficient: an imaginary part below it comes from the arithmetic that made it
 _PAIRS = 4096  # of configurations, on which Hermiticity is tested
 
 
 class Operator(Pytree):
     """An operator, given by the configurations that it connects.
 
+    Operators take `+`, `-`, `@` (or `*`) and `**`, and numbers in `+`, `-`, `*` and `/`. A result acts in the sector
+    that either side has, which the other must conserve.
+
     Attributes:
         n: the number of spins.
         sector: the configurations that it acts among; None for all of them.
         levels: the values that a model receives for spin +1 and for spin −1.
         guess: g of a product state log ψ = g·v from which an RBM starts.
+        hermitian: whether it is, if that is known.
+        presumed: whether a preset chose the sector. It is then dropped beside an operator that does not share it.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> x, z = (qs.vmc.PauliSum.of({word: 1}, 1) for word in ("X0", "Z0"))
+        >>> qs.vmc.sparse_matrix(x @ z + 2 * z - 1).toarray().real.tolist()
+        [[1.0, -1.0], [1.0, -3.0]]
     """
 
     n: int = static()
     sector: Sector | None = static(default=None, kw_only=True)
     levels: tuple[int, int] = static(default=(1, -1), kw_only=True)
     guess: Any = dataclasses.field(default=None, kw_only=True)
+    hermitian: bool | None = static(default=None, kw_only=True)
+    presumed: bool = static(default=False, kw_only=True)
+
+    __array_ufunc__ = None  # A NumPy number on the left then leaves the arithmetic to this class.
 
     @property
     def space(self) -> Space:
@@ -51,18 +58,82 @@ class Operator(Pytree):
         """Each v's partners v' and ⟨v|H|v'⟩: (batch, n) -> (batch, width, n) and (batch, width)."""
         raise NotImplementedError
 
+    def split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """⟨v|H|v⟩, then the connections without it."""
+        others, elements = self.connections(spins)
+        same, elements = (others == spins[:, None]).all(2), elements.astype(complex)
+        return jnp.where(same, elements, 0).sum(1), others, jnp.where(same, 0, elements)
+
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The connections of `spins`, without those that leave the space."""
         inside = self.space.contains(others)
-        return jnp.where(inside[..., None], others, spins[:, None]), elements * inside
+        return jnp.where(inside[..., None], others, spins[:, None]), jnp.where(inside, elements, 0)
 
-    def is_hermitian(self) -> bool:
-        """As far as some thousand matrix elements show. An operator that is being traced is trusted."""
-        return bool(traced(found := _seems_hermitian(self)) or found)
+    def within(self, space: Space) -> Operator:
+        """Its part in `space`, which is all that a state in that space feels."""
+        if space == self.space:
+            return self
+        return Projected(self.n, space, self, sector=space.sector, levels=self.levels, hermitian=self.hermitian)
+
+    def is_hermitian(self) -> bool | None:
+        """As far as some thousand matrix elements show. None if they are being traced."""
+        if self.hermitian is not None or traced(self):
+            return self.hermitian
+        with jax.ensure_compile_time_eval():
+            return bool(_seems_hermitian(self))
 
     def moves(self) -> Any:
         """Plain moves for `qs.Sampler` toward the configurations that the operator connects, or None."""
         return None
+
+    def _scaled(self, factor: Any, hermitian: bool | None) -> Operator:
+        return Sum(self.n, self.space, (self,), (factor,), hermitian=hermitian, **shared_settings(self, self))
+
+    def _added(self, other: Operator, hermitian: bool | None) -> Operator:
+        return _joined(Sum, self, other, (self, other), (1.0, 1.0), hermitian=hermitian)
+
+    def _multiplied(self, other: Operator, hermitian: bool | None) -> Operator:
+        return _joined(Product, self, other, self, other, hermitian=hermitian)
+
+    def _identity(self) -> Operator:
+        return Identity(self.n, self.space, hermitian=True, **shared_settings(self, self))
+
+    def __add__(self, other: Any) -> Operator:
+        other = other if isinstance(other, Operator) else self._identity() * other
+        return self._added(other, (self.hermitian and other.hermitian) or None)
+
+    def __mul__(self, other: Any) -> Operator:
+        if isinstance(other, Operator):
+            return self @ other
+        if not isinstance(other, int | float | complex | np.number | np.ndarray | jax.Array) or np.ndim(other):
+            raise InputError(f"An operator can be combined with an operator or one number, unlike {other!r}.")
+        check_finite("factor", other)
+        return self._scaled(other, (self.hermitian and not np.iscomplexobj(other)) or None)
+
+    def __matmul__(self, other: Operator) -> Operator:
+        if not isinstance(other, Operator):
+            raise InputError(f"`@` needs two operators, but got a {type(other).__name__}. Use `qs.vmc.sparse_matrix`.")
+        return self._multiplied(other, (self is other and self.hermitian) or None)
+
+    def __pow__(self, exponent: int) -> Operator:
+        result = self._identity()
+        for _ in range(check_count("exponent", exponent, minimum=0)):
+            result = result._multiplied(self, self.hermitian or None)
+        return result
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Operator:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Operator:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Operator:
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Operator:
+        return self * (1 / other)
 
 
 class Confined(Operator):
@@ -84,104 +155,68 @@ class Projected(Confined):
         return self.kept(spins, *self.operator.connections(spins))
 
 
-class PauliSum(Operator):
-    """A combination of Pauli strings, grouped by the spins that they flip. Build it with `PauliSum.of`."""
+class Identity(Confined):
+    def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return spins[:, None], jnp.ones((len(spins), 1))
 
-    flips: jax.Array  # (groups, most flips): sites, where n marks an empty place; group 0 is the diagonal
-    groups: jax.Array  # (terms,)
-    signs: jax.Array  # (terms, words): the sites with Z or Y, as bits
-    coefficients: jax.Array  # (terms,)
-    hermitian: bool = static(default=True, kw_only=True)
 
-    @classmethod
-    def of(
-        cls,
-        terms: Mapping[Any, Any] | Iterable[tuple[Any, Any]],
-        n: int,
-        *,
-        sector: Sector | None = None,
-        guess: Any = None,
-    ) -> PauliSum:
-        """Builds the sum, with every term kept however small.
-
-        Args:
-            terms: pairs of a Pauli string and its coefficient, which may be complex. A string is written "X0 Z3", or
-                ((0, "X"), (3, "Z")) as in OpenFermion. The empty one is the identity.
-            n: the number of spins, which may exceed the highest site named.
-            sector: one that the operator conserves, and in which it then acts.
-            guess: of shape (n,); see `Operator`.
-
-        Returns:
-            The operator. Only a Hermitian one can serve as a Hamiltonian.
-
-        Example:
-            >>> PauliSum.of({"X0 X1": 1, "Y0 Y1": 1, "": 0.5}, 2, sector=Sector(2, 1)).width
-            2
-        """
-        space_of(sector, check_count("n", n))
-        if guess is not None:
-            check_shape("guess", guess := jnp.asarray(guess), (n,))
-            check_finite("guess", guess)
-        merged: dict[Word, complex] = collections.defaultdict(complex, {(): 0})
-        for string, coefficient in terms.items() if isinstance(terms, Mapping) else terms:
-            merged[pauli_word(string, n)] += complex(coefficient)
-        values = np.array(list(merged.values()))
-        check_finite("terms", values)
-        size = np.abs(values[1:]).max(initial=0)
-        hermitian = bool(np.abs(values.imag).max() <= _ROUNDING * size)
-        flipped = [tuple(site for site, letter in word if letter != "Z") for word in merged]
-        numbers = {sites: number for number, sites in enumerate(dict.fromkeys(flipped))}
-        most = max(1, *map(len, numbers))
-        signs = np.ones((len(merged), n), np.int8)
-        for row, word in zip(signs, merged, strict=True):
-            row[[site for site, letter in word if letter != "X"]] = -1
-        phases = np.array([(1, -1j, -1, 1j)[sum(letter == "Y" for _, letter in word) % 4] for word in merged])
-        operator = cls(
-            n,
-            jnp.asarray([sites + (n,) * (most - len(sites)) for sites in numbers], jnp.int32),
-            jnp.asarray([numbers[sites] for sites in flipped], jnp.int32),
-            jax.jit(packed)(signs),
-            jnp.asarray((values.real if hermitian else values) * phases),
-            hermitian=hermitian,
-            sector=sector,
-            guess=guess,
-        )
-        if sector and _largest_outside(operator, sector.examples(64)) > 1e-6 * size:
-            raise InputError(f"The operator does not conserve {sector}. Leave the sector out.")
-        return operator
-
-    def _masks(self) -> jax.Array:
-        return (self.flips[:, :, None] == jnp.arange(self.n)).any(1)
-
-    def is_hermitian(self) -> bool:
-        return self.hermitian
-
-    def moves(self) -> Any:
-        return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
-
-    def _unprojected(self, spins: jax.Array) -> jax.Array:
-        counts = jax.lax.population_count(self.signs[:, :, None] & packed(spins).T)
-        odd = sum(jnp.unstack(counts, axis=1)) & 1
-        values = jnp.where(odd, -self.coefficients[:, None], self.coefficients[:, None])
-        return jax.ops.segment_sum(values, self.groups, len(self.flips))
-
-    def _inside(self, spins: jax.Array) -> jax.Array:
-        inside = jnp.ones((len(self.flips), len(spins)), bool)
-        for where, _ in self.sector.groups() if self.sector else ():
-            inside &= matmul(self._masks()[:, where].astype(jnp.float32), spins.T[where].astype(jnp.float32)) == 0
-        return inside
-
-    def elements(self, spins: jax.Array) -> jax.Array:
-        """⟨v|H|v with a group's spins flipped⟩, of shape (groups, batch)."""
-        return jnp.where(self._inside(spins), self._unprojected(spins), 0)
+class Sum(Confined):
+    operators: tuple[Operator, ...]
+    factors: tuple[Any, ...]
 
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
-        flipped = self._masks() & self._inside(spins).T[:, :, None]
-        return jnp.where(flipped, -spins[:, None], spins[:, None]), self.elements(spins).T
+        others, elements = zip(*(operator.connections(spins) for operator in self.operators), strict=True)
+        scaled = [
+            jnp.asarray(f, complex) * part.astype(complex) for f, part in zip(self.factors, elements, strict=True)
+        ]
+        return self.kept(spins, jnp.hstack(others), jnp.hstack(scaled))
 
 
-def _jump(jump: Jump, key: jax.Array, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jump.move(key, Ising.zeros(spins.shape[1]), spins, None)[0], jnp.zeros(len(spins))
+class Product(Confined):
+    left: Operator
+    right: Operator
+
+    def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        between, first = self.left.connections(spins)
+        others, second = self.right.connections(between.reshape(-1, self.n))
+        elements = first.reshape(-1, 1).astype(complex) * second.astype(complex)
+        return self.kept(spins, others.reshape(len(spins), -1, self.n), elements.reshape(len(spins), -1))
+
+
+def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
+    """The sector, levels and guess of a combination of the two."""
+    if left.n != right.n:
+        raise InputError(f"Operators on {left.n} and on {right.n} spins cannot be combined.")
+    fixed = {operator.sector for operator in (left, right) if operator.sector and not operator.presumed}
+    if len(fixed) > 1:
+        raise InputError(f"Operators in {left.sector} and in {right.sector} cannot be combined.")
+    presumed = not fixed and left.sector is not None and left.sector == right.sector
+    return {
+        "sector": left.sector if presumed else next(iter(fixed), None),
+        "presumed": presumed,
+        "levels": left.levels if right.levels == (1, -1) else right.levels,
+        "guess": right.guess if left.guess is None else left.guess,
+    }
+
+
+def _joined(kind: Any, left: Operator, right: Operator, *parts: Any, hermitian: bool | None) -> Operator:
+    """A `Sum` or a `Product`, which evaluates its parts each time."""
+    settings = shared_settings(left, right) | {"presumed": False}
+    homes = [operator.space for operator in (left, right) if isinstance(operator.space, Constrained)]
+    space = homes[0] if homes else space_of(settings["sector"], left.n)
+    for operator in (left, right):
+        if operator.presumed and operator.sector != space.sector:
+            raise InputError(f"A preset in {operator.sector} cannot join this operator. Give the preset `sector=`.")
+        leaks = operator.space != space and _leaks(operator, space)
+        if not traced(leaks) and leaks:
+            raise InputError(f"One of the operators does not conserve {space}, in which the other acts.")
+    return kind(left.n, space, *parts, hermitian=hermitian, **settings)
+
+
+@jax.jit
+def _leaks(operator: Operator, space: Space) -> jax.Array:
+    others, elements = operator.connections(space.random(jax.random.key(0), 64))
+    return jnp.where(space.contains(others), 0, abs(elements)).max() > 1e-6 * abs(elements).max()
 
 
 @jax.jit
@@ -193,8 +228,9 @@ def _seems_hermitian(operator: Operator) -> jax.Array:
         (others,), (elements,) = operator.connections(v[None])
         partner = others[number % len(others)]
         (returns,), (backward,) = operator.connections(partner[None])
-        there, back = elements.sum(where=(others == partner).all(1)), backward.sum(where=(returns == v).all(1))
-        diagonal = elements.sum(where=(others == v).all(1))
+        there = elements.sum(where=(others == partner[None]).all(1))
+        back = backward.sum(where=(returns == v[None]).all(1))
+        diagonal = elements.sum(where=(others == v[None]).all(1))
         # A large constant must not hide a small term.
         size = jnp.where((partner == v).all(), 0, abs(there)) + 1e-6 * abs(diagonal)
         return abs(there - back.conj()) + abs(diagonal.imag), size
@@ -204,23 +240,21 @@ def _seems_hermitian(operator: Operator) -> jax.Array:
     return gaps.max() <= 1e-5 * sizes.max()
 
 
-@jax.jit
-def _largest_outside(operator: PauliSum, spins: jax.Array) -> jax.Array:
-    return jnp.abs(jnp.where(operator._inside(spins), 0, operator._unprojected(spins))).max()
-
-
-def pauli_word(string: Any, n: int) -> Word:
-    pairs = string
-    if isinstance(string, str):
-        if not re.fullmatch(r"(\s*[XYZ]\d+)*\s*", string):
-            raise InputError(f'A Pauli string is written like "X0 Y1 Z5", unlike {string!r}.')
-        pairs = [(site, letter) for letter, site in re.findall(r"([XYZ])(\d+)", string)]
-    word = tuple(sorted((int(site), letter) for site, letter in pairs))
-    if len(dict(word)) < len(word) or not all(0 <= site < n and letter in ("X", "Y", "Z") for site, letter in word):
-        raise InputError(f"A Pauli string puts X, Y or Z on distinct sites below {n}, unlike {string!r}.")
-    return word
-
-
 def check_hermitian(hamiltonian: Operator) -> None:
-    if not hamiltonian.is_hermitian():
+    if hamiltonian.is_hermitian() is False:
         raise InputError("The Hamiltonian is not Hermitian. Look for a term whose conjugate is missing.")
+
+
+def check_operator(name: str, operator: Any, space: Space | None = None) -> Operator:
+    """The operator as a state in `space` feels it, with its Hermiticity settled if that can be."""
+    if not isinstance(operator, Operator):
+        raise InputError(
+            f"`{name}` must be a `qs.vmc.Operator`, not a {type(operator).__name__}. Convert it with "
+            "`qs.netket.operator`, `qs.qiskit.operator` or `qs.chemistry.operator`."
+        )
+    if space and operator.n != space.n:
+        raise InputError(f"`{name}` must be a `qs.vmc.Operator` on {space.n} spins, but acts on {operator.n}.")
+    if space and operator.sector not in (None, space.sector) and not operator.presumed:
+        raise InputError(f"`{name}` acts in {operator.sector}, but the state lies in {space.sector or space}.")
+    operator = operator.within(space or operator.space)
+    return operator if operator.hermitian is not None else operator.replace(hermitian=operator.is_hermitian())

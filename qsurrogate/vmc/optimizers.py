@@ -10,6 +10,7 @@ from qsurrogate._checks import check_range
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
+from qsurrogate.vmc.estimates import squared, times
 from qsurrogate.vmc.tangents import tangent_type
 
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
@@ -51,25 +52,29 @@ class NaturalGradient(Pytree):
 
     def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, NaturalState]:
         weights, deviations = batch.deviations()
-        spread = jnp.sqrt(jnp.sum(weights * jnp.abs(deviations) ** 2))
-        cap = scale * self.max_distance * jnp.minimum((state.steps + 1) / 10, 1)
+        real = state.rate.dtype
+        spread = jnp.sqrt(jnp.sum(squared(times(jnp.sqrt(weights), deviations)))).astype(real)
+        scale, momentum, most = (jnp.asarray(x, real) for x in (scale, self.momentum, self.max_distance))
+        cap = scale * most * jnp.minimum((state.steps + 1).astype(real) / 10, 1)
         rate = jnp.where(state.rate > 0, state.rate, jnp.where(spread > 0, cap / spread, 0))
-        rate = rate if self.rate is None else self.rate
-        shift = jnp.clip(0.3 * (rate * spread) ** 2, 1e-6, 1e-2) if self.shift is None else self.shift
+        rate = rate if self.rate is None else jnp.asarray(self.rate, real)
+        shift = (
+            jnp.clip(0.3 * (rate * spread) ** 2, 1e-6, 1e-2) if self.shift is None else jnp.asarray(self.shift, real)
+        )
 
-        stiffness = jnp.hypot(1, rate * jnp.abs(deviations) / _LINEAR)
+        stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
         tangent = tangent_type(psi)(psi, batch.distinct, weights * stiffness / jnp.sum(weights * stiffness))
-        direction = -tangent.solve(tangent.roots * deviations / stiffness, shift)
+        direction = -tangent.solve(times(tangent.roots, times(1 / stiffness, deviations)), shift)
         new, old = tangent.push(direction), tangent.push(state.last)
-        change = scale * rate * direction + self.momentum * state.last
-        moved = scale * rate * new + self.momentum * old
+        change = times(scale * rate, direction) + times(momentum, state.last)
+        moved = times(scale * rate, new) + times(momentum, old)
         distance = jnp.sqrt(jnp.vdot(moved, moved).real + shift * jnp.vdot(change, change).real)
-        change = (change * jnp.where(distance > cap, cap / distance, 1)).astype(state.last.dtype)
+        change = times(jnp.where(distance > cap, cap / distance, 1), change)
 
         agreement = jnp.nan_to_num(jnp.vdot(new, old).real / (jnp.linalg.norm(new) * jnp.linalg.norm(old)))
         growth = jnp.exp(0.1 * (agreement + 0.1))
         rate = rate * jnp.where(distance > cap, jnp.minimum(growth, 1), growth)
-        state = NaturalState(state.steps + 1, rate.astype(state.rate.dtype), change)
+        state = NaturalState(state.steps + 1, rate, change)
         return tangent.unravel(tangent.vector + change), state
 
 
@@ -83,11 +88,11 @@ class FromOptax(Pytree):
 
     def update(self, state: Any, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, Any]:
         updates, state = self.optimizer.update(energy_gradient(psi, batch), state, psi.params)
-        return optax.apply_updates(psi.params, optax.tree.scale(scale, updates)), state
+        return optax.apply_updates(psi.params, jax.tree.map(lambda leaf: times(scale, leaf), updates)), state
 
 
 def energy_gradient(psi: Wavefunction, batch: Batch) -> Any:
     """∂E/∂Re + i ∂E/∂Im of each parameter, by the covariance estimator."""
     weights, deviations = batch.deviations()
     tangent = tangent_type(psi)(psi, batch.distinct, weights)
-    return tangent.unravel(2 * tangent.pull(tangent.roots * deviations))
+    return tangent.unravel(2 * tangent.pull(times(tangent.roots, deviations)))

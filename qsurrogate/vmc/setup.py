@@ -11,13 +11,14 @@ from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.models.rbm import RBM, visible_units
-from qsurrogate.models.wavefunction import Wavefunction, functional
+from qsurrogate.models.wavefunction import Bound, Plain, Wavefunction, functional, input_type
 from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc.local import Table
-from qsurrogate.vmc.operators import Operator, check_hermitian
+from qsurrogate.vmc.operators import Operator, check_hermitian, check_operator
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
+from qsurrogate.vmc.sectors import Pull
 from qsurrogate.vmc.targets import Target
 
 MAX_SAMPLES = 2**22
@@ -37,7 +38,9 @@ class Setup(Pytree):
     target: Target
     table: Table | None
     variables: Any
+    pull: Pull | None  # toward another sector, while `train` tries one
     model: Any = static()
+    dtype: Any = static()  # of the model's input
     chain_length: int = static()
     requested: tuple[int, int] = static()  # samples and chains, before they were rounded to suit the devices
 
@@ -61,7 +64,8 @@ class Setup(Pytree):
 
         Args:
             hamiltonian: a Hermitian `PauliSum`, a preset, or what an adapter's `operator` returns.
-            model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,).
+            model: a Flax linen or nnx module that maps configurations (batch, n) to log ψ (batch,). Or a function
+                log_psi(params, spins), whose first `params` are then given to `train` or `init`.
             proposal: a step of it, such as a circuit, goes into each sample.
             sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
                 With 0 the proposal works alone.
@@ -81,11 +85,7 @@ class Setup(Pytree):
             >>> Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM(), qs.proposals.Trotter(), n_samples=100).n_chains
             25
         """
-        if not isinstance(hamiltonian, Operator):
-            raise InputError(
-                f"`hamiltonian` must be a `qs.vmc.Operator`, not a {type(hamiltonian).__name__}. Convert it with "
-                "`qs.netket.operator`, `qs.qiskit.operator` or `qs.chemistry.operator`."
-            )
+        hamiltonian = check_operator("hamiltonian", hamiltonian)
         check_samples(n_samples)
         check_hermitian(hamiltonian)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
@@ -110,7 +110,18 @@ class Setup(Pytree):
         )
         requested = int(n_samples), int(n_chains)
         table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
-        return cls(hamiltonian, sampler, optimizer, target or Target(), table, variables, model, length, requested)
+        dtype = input_type(model, variables, hamiltonian.n)
+        parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, None
+        return cls(*parts, model, dtype, length, requested)
+
+    @property
+    def matrix(self) -> Table | Operator:
+        return self.table or self.hamiltonian
+
+    @property
+    def log_psi(self) -> Bound:
+        """The model as a function log_psi(variables, spins), which `qs.Sampler` and `average` take."""
+        return Bound(self.model, self.hamiltonian.levels, self.dtype)
 
     @property
     def n_chains(self) -> int:
@@ -121,17 +132,19 @@ class Setup(Pytree):
         return self.n_chains * self.chain_length
 
     def wavefunction(self, variables: Any) -> Wavefunction:
-        return Wavefunction(variables, self.model, self.hamiltonian.levels)
+        return self.log_psi.wavefunction(variables)
 
     def initial_variables(self, key: jax.Array) -> Any:
         """Those that came with the model, or else random ones. An RBM's visible biases take the Hamiltonian's guess."""
         if self.variables:
             return self.variables
         hamiltonian, model = self.hamiltonian, self.model
-        up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], jnp.float32)
+        if isinstance(model, Plain):
+            raise InputError("A model that is a plain function cannot choose its own parameters. Pass `variables`.")
+        up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], self.dtype)
         variables = model.init(key, up)
         if type(model) is RBM and hamiltonian.guess is not None:
             a = variables["params"]["a"]
-            change = hamiltonian.guess * visible_units(up[0]) / model.beta
+            change = hamiltonian.guess.astype(complex) * visible_units(up[0]).astype(complex) / model.beta
             variables["params"]["a"] = a - (change if jnp.iscomplexobj(a) else change.real).astype(a.dtype)
         return variables

@@ -12,7 +12,6 @@ from qsurrogate._checks import check_finite
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc.batches import Batch, draw
-from qsurrogate.vmc.estimates import estimate
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
 
@@ -89,15 +88,17 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[
 
 @jax.jit
 def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any) -> tuple[State, Info]:
-    places, psi = batch.distinct.places, setup.wavefunction(state.variables)
-    energy = estimate(batch.local_energies[places], batch.log_kappa[places])
+    psi = setup.wavefunction(state.variables)
+    if setup.pull:
+        batch = batch._replace(local_energies=batch.local_energies + setup.pull(batch.distinct.spins).astype(complex))
+    energy, scale = batch.energy(), jnp.asarray(scale, jnp.float32)
     params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, scale * state.caution)
 
     here = (state.variables, state.optimizer, state.sampler)
     ahead = (psi.with_params(params).variables, optimizer, sampler)
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((ahead[:2], energy))]).all()
     # One sample with most of the weight means that ψ has grown where the chains had not been.
-    heaviest = jax.nn.softmax(batch.log_kappa[places], axis=None).max()
+    heaviest = jax.nn.softmax(batch.log_weights, axis=None).max()
     collapsed = (energy.mean > state.ceiling) | ((heaviest > 0.5) & jnp.isfinite(state.ceiling))
     sound = finite & ~collapsed
     # A step of Fubini-Study length d changes the energy by about 2d standard deviations at most.
@@ -111,6 +112,10 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, s
         optax.tree.where(sound, here, state.fallback),
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
-        jnp.where(sound, setup.target.next_power(state.power, batch.distinct.used / setup.n_samples), state.power),
+        jnp.where(
+            sound,
+            setup.target.next_power(state.power, batch.distinct.used.astype(float) / setup.n_samples),
+            state.power,
+        ),
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

@@ -1,33 +1,52 @@
-"""When a run has converged. The decision uses the sampled energies alone."""
+"""When one attempt's descent is over. The decision uses its sampled energies alone."""
 
 import enum
 
 import numpy as np
 
-_RELATIVE_TOLERANCE = 1e-5  # of the spread of the local energy at the first step
+History = dict[str, np.ndarray]
+
+_PACE = 2  # a descent has at most this many times its last drop ahead of it; a power law of 1/steps has 2.5
 
 
 class Verdict(enum.Enum):
     GO_ON = enum.auto()
     SETTLED = enum.auto()  # the energy is constant to the tolerance
     NOISY = enum.auto()  # what progress there is can no longer be told from noise
+    RELAPSED = enum.auto()  # it has stopped far above where it once was
 
 
-def verdict(history: dict[str, np.ndarray], tolerance: float | None) -> Verdict:
-    """Compares the last quarter of the steps with the quarter before it."""
+def _windows(history: History) -> tuple[np.ndarray, np.ndarray, int, float, float]:
+    """Of the sound steps: energies, errors, the length of a quarter, the drop into the last one, and its noise."""
     sound = ~history["undone"]
     energies, errors = history["energy"][sound], history["error"][sound]
-    window = len(energies) // 4
-    if window < 10 or sound[-window:].mean() < 0.8:
+    if (window := len(energies) // 4) < 10:
+        return energies, errors, 0, np.inf, np.inf
+    drop = np.median(energies[-2 * window : -window]) - np.median(energies[-window:])
+    return energies, errors, window, drop, 1.25 * np.median(errors[-2 * window :]) * np.sqrt(2 / window)
+
+
+def verdict(history: History, tolerance: float) -> Verdict:
+    """Compares the last quarter of the steps with the quarter before it."""
+    energies, errors, window, drop, noise = _windows(history)
+    if not window:
         return Verdict.GO_ON
-    if tolerance is None:
-        tolerance = _RELATIVE_TOLERANCE * np.sqrt(history["variance"][sound][0]) + 1e-12 * abs(energies[-1])
-    before, last = energies[-2 * window : -window], energies[-window:]
-    drop = np.median(before) - np.median(last)
-    if abs(drop) <= 3 * tolerance and max(errors[-5:].max(), np.ptp(last[-5:]) / 3) <= tolerance:
+    if abs(drop) <= 3 * tolerance and max(errors[-5:].max(), np.ptp(energies[-5:]) / 3) <= tolerance:
         return Verdict.SETTLED
-    noise = 1.25 * np.median(errors[-2 * window :]) * np.sqrt(2 / window)
-    # An energy that has risen again is no plateau.
+    if window < 40 or drop > noise + tolerance:
+        return Verdict.GO_ON
     lowest = min(np.median(part) for part in np.array_split(energies, 8))
-    relapsed = np.median(last) - lowest > 10 * noise + 3 * tolerance
-    return Verdict.NOISY if window >= 40 and drop <= noise + tolerance and not relapsed else Verdict.GO_ON
+    return Verdict.RELAPSED if np.median(energies[-window:]) - lowest > 10 * noise + 3 * tolerance else Verdict.NOISY
+
+
+def level(history: History) -> float:
+    """An energy that the latest state is surely not above. Infinite after too few steps."""
+    sound = ~history["undone"]
+    energies, errors = history["energy"][sound][-5:], history["error"][sound][-5:]
+    return float(max(np.median(energies + errors), energies[-1] - 2 * errors[-1])) if len(energies) == 5 else np.inf
+
+
+def prospect(history: History) -> float:
+    """An energy that the descent is unlikely to pass at its present pace."""
+    energies, _, window, drop, noise = _windows(history)
+    return float(np.median(energies[-window:]) - _PACE * (abs(drop) + noise)) if window else -np.inf

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
@@ -12,6 +13,7 @@ from qsurrogate.ising import matmul
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.estimates import times
 
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29
@@ -34,7 +36,8 @@ class Tangent:
     @staticmethod
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         leaves, tree = jax.tree.flatten(psi.params)
-        vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
+        with jax.numpy_dtype_promotion("standard"):  # A model may mix precisions.
+            vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
         return vector, lambda vector: jax.tree.unflatten(
             tree, [jax.lax.complex(*parts) if len(parts) == 2 else parts[0] for parts in unravel(vector)]
         )
@@ -61,50 +64,77 @@ class Tangent:
 
     def _mean_row(self) -> jax.Array:
         real = self._pull(self.weights)
-        return real + 1j * self._pull(1j * self.weights) if self.is_complex else real
+        return (
+            jax.lax.complex(real, self._pull(jax.lax.complex(0 * self.weights, self.weights)))
+            if self.is_complex
+            else real
+        )
+
+    def _cast(self, values: jax.Array) -> jax.Array:
+        """In the precision of the parameters."""
+        real = self.weights.dtype
+        return values.astype(np.result_type(real, np.complex64) if jnp.iscomplexobj(values) else real)
+
+    def changes(self, change: jax.Array) -> jax.Array:
+        """O · change, which is how log ψ moves."""
+        return self._cast(self._push(change))
 
     def push(self, change: jax.Array) -> jax.Array:
         """Ō · change. Its length is the Fubini-Study distance that the state moves."""
-        values = self._push(change)
-        return self.roots * (values - jnp.sum(self.weights * values))
+        values = self.changes(change)
+        return times(self.roots, values - jnp.sum(times(self.weights, values)))
 
     def pull(self, values: jax.Array) -> jax.Array:
         """Ō† · values."""
-        return self._pull(self.roots * values - self.weights * jnp.sum(self.roots * values))
+        values = times(self.roots, self._cast(values))
+        return self._pull(values - times(self.weights, values.sum()))
 
-    def solve(self, values: jax.Array, shift: jax.Array) -> jax.Array:
-        """(Ō†Ō + shift)⁻¹ Ō† values, in the space of parameters or of samples, whichever is smaller."""
+    def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
         if min(parameters, equations) > MAX_SYSTEM:
             raise TooLargeError(
                 f"The natural gradient would solve {min(parameters, equations)} equations, and the limit is "
                 f"{MAX_SYSTEM}. Use fewer samples or parameters, or an Optax optimiser."
             )
-        if parameters < equations:
-            return _solve(self._metric(), self.pull(values), shift)
-        return self._solve_on_samples(values, shift)
+        return parameters < equations
 
-    def _metric(self) -> jax.Array:
+    def solve(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+        """(Ō†Ō + shift)⁻¹ Ō† values, in the space of parameters or of samples, whichever is smaller."""
+        if self._few_parameters():
+            return _solve(self.metric(), self.pull(values), shift)[0]
+        return self._solve_on_samples(values, shift)[0]
+
+    def precondition(self, vector: jax.Array, shift: jax.Array) -> jax.Array:
+        """(Ō†Ō + shift)⁻¹ vector."""
+        if self._few_parameters():
+            return _solve(self.metric(), vector, shift)[0]
+        within, shift = self._solve_on_samples(self.push(vector), shift)
+        return times(1 / shift, vector - within)
+
+    def metric(self, whole: bool = False) -> jax.Array:
+        """Ō†Ō. Real parameters feel its real part, and get only that unless `whole`."""
         chunk, mean = min(_CHUNK, len(self.roots)), self._mean_row()
         spins = jnp.pad(self.distinct.spins, ((0, chunk), (0, 0)), mode="edge")
         roots = jnp.pad(self.roots, (0, chunk))
 
         def add(number: jax.Array, metric: jax.Array) -> jax.Array:
-            some, scales = (jax.lax.dynamic_slice_in_dim(whole, number * chunk, chunk) for whole in (spins, roots))
-            return metric + _gram(self._real(scales[:, None] * (self._rows(some) - mean)).conj().T)
+            some, scales = (jax.lax.dynamic_slice_in_dim(column, number * chunk, chunk) for column in (spins, roots))
+            rows = times(scales[:, None], self._rows(some) - mean[None])
+            return metric + _gram((rows if whole else self._real(rows)).conj().T)
 
-        zero = jnp.zeros(2 * self.vector.shape, self.vector.dtype)
-        return jax.lax.fori_loop(0, -(-self.distinct.used // chunk), add, zero)
+        zero = jnp.zeros(2 * self.vector.shape, (mean if whole else self.vector).dtype)
+        return jax.lax.fori_loop(0, -(-(len(self.roots) if whole else self.distinct.used) // chunk), add, zero)
 
-    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         if len(self.vector) * len(self.roots) > MAX_JACOBIAN:
             raise TooLargeError(
                 f"{len(self.roots)} samples × {len(self.vector)} parameters is more than the 2^29 derivatives "
                 "that the natural gradient holds. Use fewer of either, or an Optax optimiser."
             )
         rows = self.distinct.map(self._rows, _CHUNK)
-        rows = self._real(self.roots[:, None] * (rows - matmul(self.weights, rows)))
-        return matmul(_solve(_gram(rows), self._real(values), shift), rows)
+        rows = self._real(times(self.roots[:, None], rows - matmul(self.weights.astype(rows.dtype), rows)[None]))
+        solution, shift = _solve(_gram(rows), self._real(values), shift)
+        return matmul(solution, rows), shift
 
 
 class RBMTangent(Tangent):
@@ -125,6 +155,7 @@ class RBMTangent(Tangent):
 
     def _rows(self, spins: jax.Array) -> jax.Array:
         v, t = self._factors(spins)
+        v = v.astype(t.dtype)
         return self.beta * jnp.hstack([(v[:, :, None] * t[:, None]).reshape(len(v), -1), -v, t])
 
     def _real(self, values: jax.Array) -> jax.Array:
@@ -142,13 +173,14 @@ class RBMTangent(Tangent):
     def _mean_row(self) -> jax.Array:
         return self._pull(self.weights).conj()
 
-    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         # O O† = β² (G + (G + 1) ∘ t t†) with G = v vᵀ, so the Jacobian is never formed.
-        overlaps = _gram(self.v.astype(jnp.float32)).astype(self.v.dtype)
+        overlaps = _gram(self.v.astype(jnp.float32)).astype(self.t.dtype)
         kernel = self.beta**2 * (overlaps + (overlaps + 1) * _gram(self.t))
         means = self._push(self._pull(self.weights))
-        centred = kernel - means[:, None] - means.conj() + jnp.sum(self.weights * means.real)
-        return self.pull(_solve(self.roots[:, None] * self.roots * centred, self._real(values), shift))
+        centred = kernel - means[:, None] - means.conj()[None] + jnp.sum(times(self.weights, means))
+        solution, shift = _solve(times(jnp.outer(self.roots, self.roots), centred), self._real(values), shift)
+        return self.pull(solution), shift
 
 
 def tangent_type(psi: Wavefunction) -> type[Tangent]:
@@ -164,10 +196,12 @@ def _gram(rows: jax.Array) -> jax.Array:
     return jax.lax.complex(mixed + mixed.T, mixed - mixed.T) / 2
 
 
-def _solve(matrix: jax.Array, right: jax.Array, shift: jax.Array) -> jax.Array:
+def _solve(matrix: jax.Array, right: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The solution, and the shift once it is raised above rounding."""
     floor = 10 * jnp.finfo(matrix.dtype).eps * jnp.trace(matrix).real
-    shifted = matrix + (shift + floor).astype(floor.dtype) * jnp.eye(len(matrix), dtype=floor.dtype)
+    shift = jnp.asarray(shift, floor.dtype) + floor
+    shifted = matrix + times(shift, jnp.eye(len(matrix), dtype=matrix.dtype))
     # LAPACK stores by columns. The transpose, which is the conjugate, is already in that order.
     lower = jax.lax.linalg.cholesky(shifted.T, symmetrize_input=False)
     half = solve_triangular(lower, right.astype(matrix.dtype).conj(), lower=True)
-    return solve_triangular(lower, half, lower=True, trans="C").conj()
+    return solve_triangular(lower, half, lower=True, trans="C").conj(), shift

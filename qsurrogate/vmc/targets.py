@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate._checks import check_range
 from qsurrogate._pytree import Pytree, static
@@ -36,11 +37,10 @@ class Target(Pytree):
         self._set(alpha=float(self.alpha))
 
     def next_power(self, power: jax.Array, distinct_share: jax.Array) -> jax.Array:
-        wanted = jnp.clip(power + _POWER_RATE * (distinct_share - _DISTINCT_SHARE), LOWEST_POWER, 2)
+        wanted = jnp.clip(power + _POWER_RATE * (distinct_share.astype(power.dtype) - _DISTINCT_SHARE), LOWEST_POWER, 2)
         return jnp.asarray(wanted if self.power is None else self.power, power.dtype)
 
-    def log_density(self, power: jax.Array, log_psi: jax.Array, local_energies: Any) -> jax.Array:
-        logs = power * log_psi.real
-        if self.alpha:
-            logs += self.alpha * jnp.log(jnp.abs(local_energies) + jnp.finfo(jnp.float32).tiny)
-        return jnp.where(jnp.isneginf(log_psi.real), -jnp.inf, logs)
+    def log_root(self, power: Any, log_psi: jax.Array, local_energies: jax.Array) -> jax.Array:
+        """The logarithm of the target, over `power`."""
+        size, tilt = log_psi.real.astype(float), jnp.log(jnp.abs(local_energies) + np.finfo(np.float32).tiny.item())
+        return jnp.where(jnp.isneginf(size), size, size + self.alpha * tilt / jnp.asarray(power, float))

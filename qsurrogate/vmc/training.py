@@ -1,10 +1,9 @@
 """The training loop."""
 
 import contextlib
-import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,46 +11,31 @@ import numpy as np
 
 from qsurrogate._checks import check_count, check_range
 from qsurrogate._host import own_errors
-from qsurrogate.errors import NonFiniteError, SaveError
+from qsurrogate.errors import SaveError
+from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.checkpoints import Checkpoints
 from qsurrogate.vmc.estimates import Estimate
-from qsurrogate.vmc.expectations import expect
 from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
 from qsurrogate.vmc.processes import catching_sigterm
+from qsurrogate.vmc.search import Attempt, labelled
 from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import Info, State, history, init, step
-from qsurrogate.vmc.stopping import Verdict, verdict
-
-_CHECK_EVERY = 10
-_MOST_UNDONE = 20  # in a row
+from qsurrogate.vmc.steps import Info, State
 
 
 class Result(NamedTuple):
-    state: State
-    energy: Estimate  # of the final state, from fresh samples
+    """What `train` returns."""
+
+    state: State  # the best that was verified
+    energy: Estimate  # of that state, from new chains
     converged: bool
-    history: dict[str, np.ndarray]  # each field of `Info`, for each step
+    history: dict[str, np.ndarray]  # for each step, each field of `Info` and the number of its "attempt"
     extrapolation: Extrapolation
+    reason: str | None  # why the run has not converged
+    attempts: tuple[Attempt, ...]
 
     @property
     def variables(self) -> Any:
         return self.state.variables
-
-
-@dataclasses.dataclass
-class _Progress:
-    infos: list[list[Any]] = dataclasses.field(default_factory=list)
-    plateau: int | None = None  # the step at which the energy stopped falling
-    end: int | None = None  # until here the steps then shrink to nothing, which takes out their noise
-
-    def scale(self, number: int) -> float:
-        return 1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
-
-    def judge(self, tolerance: float | None) -> None:
-        done = len(self.infos)
-        due = self.end is None and done and done % _CHECK_EVERY == 0
-        if due and (found := verdict(history(self.infos), tolerance)) is not Verdict.GO_ON:
-            self.plateau, self.end = done, done + (done // 4 if found is Verdict.NOISY else 0)
 
 
 @own_errors()
@@ -60,20 +44,23 @@ def train(
     setup: Setup,
     variables: Any = None,
     *,
-    max_steps: int = 3000,
+    max_steps: int = 10_000,
     tolerance: float | None = None,
+    restarts: int = 8,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float | None = 30,
     callback: Callable[[int, Info], Any] | None = None,
 ) -> Result:
-    """Takes steps until the energy stops falling, then measures the final state.
+    """Takes steps until the energy stops falling, verifies the state, and challenges it with further attempts.
 
     Args:
         key: a random key.
         setup: from `Setup.of`.
         variables: where to start; by default at random.
-        max_steps: a run that has not converged by then ends with `converged` false.
+        max_steps: of all attempts together. A run that has not converged by then ends with `converged` false.
         tolerance: changes of energy that count as none. By default 1e-5 of the first spread of local energies.
+        restarts: the most attempts from other starts. With 0 no other start or sector is tried, and `converged` says
+            only that the state is a local minimum.
         checkpoint: a folder to save to, every `checkpoint_seconds`, at the end, on SIGTERM, and on an exception such as
             Ctrl-C. If it holds this run already, the run resumes, to the same result.
         checkpoint_seconds: with None, only SIGTERM or an exception causes a save.
@@ -94,28 +81,25 @@ def train(
     check_count("max_steps", max_steps)
     check_range("tolerance", tolerance, least=0)
     check_range("checkpoint_seconds", checkpoint_seconds, least=0)
-    init_key, step_key, final_key = (jax.random.fold_in(key, part) for part in range(3))
-    store = None if checkpoint is None else Checkpoints(checkpoint, init_key, setup, variables, tolerance)
+    runner = Runner(key, setup, variables, tolerance, check_count("restarts", restarts, minimum=0))
+    store = None if checkpoint is None else Checkpoints(checkpoint, runner)
 
     def save() -> None:
-        state, done = latest
         if store:
-            store.save(done, state, {**vars(progress), "infos": progress.infos[:done]})
+            store.save(latest)
 
     with contextlib.ExitStack() as scope:
         poll, saved = None, None
         if store:
             scope.enter_context(store.claimed())
             poll, saved = scope.enter_context(catching_sigterm()), store.resume()
-        state, progress = (
-            (saved[0], _Progress(**saved[1])) if saved else (init(init_key, setup, variables), _Progress())
-        )
-        # One assignment advances both, so an interrupt cannot fall between them.
-        latest, last_save = (state, len(progress.infos)), time.monotonic()
+        # One assignment advances the whole run, so an interrupt cannot fall between its parts.
+        latest, last_save = saved or runner.first(), time.monotonic()
+        reported = latest.done
         try:
-            for latest in _steps(step_key, setup, state, progress, max_steps, tolerance):
-                if callback:
-                    callback(latest[1], Info(*progress.infos[-1]))
+            for latest in runner.steps(latest, max_steps):  # noqa: B020
+                if callback and latest.done > reported:
+                    callback(reported := latest.done, Info(*runner.infos[-1]))
                 if poll:
                     poll()
                 if checkpoint_seconds is not None and time.monotonic() - last_save >= checkpoint_seconds:
@@ -125,7 +109,7 @@ def train(
             if checkpoint_seconds is not None:
                 with contextlib.suppress(SaveError):  # Measuring takes a while, in which the process may be killed.
                     save()
-            result = _result(final_key, setup, latest[0], progress)
+            result = _result(runner, runner.final(latest))
         except BaseException:
             save()
             raise
@@ -138,30 +122,16 @@ def train(
     return result
 
 
-def _steps(
-    key: jax.Array, setup: Setup, state: State, progress: _Progress, max_steps: int, tolerance: float | None
-) -> Iterator[tuple[State, int]]:
-    """The state after each step, and the number done. `progress` records them."""
-    while True:
-        progress.judge(tolerance)
-        if (done := len(progress.infos)) >= min(max_steps, progress.end or max_steps):
-            return
-        state, info = step(jax.random.fold_in(key, done), setup, state, progress.scale(done))
-        progress.infos.append([value.item() for value in jax.device_get(info)])
-        yield state, done + 1
-        if sum(Info(*row).undone for row in progress.infos[-_MOST_UNDONE:]) == _MOST_UNDONE:
-            raise NonFiniteError(
-                f"{_MOST_UNDONE} steps in a row were not finite. Look for an overflow in the model, or the "
-                "logarithm of a negative real number."
-            )
-
-
-def _result(key: jax.Array, setup: Setup, state: State, progress: _Progress) -> Result:
-    # The last update has not been checked by a batch, so the state before it is the result.
-    variables, optimizer, sampler = state.fallback
-    state = state._replace(variables=variables, optimizer=optimizer, sampler=sampler)
-    energy = Estimate(*(value.item() for value in jax.device_get(expect(key, setup, state))))
-    columns = history(progress.infos)
-    energies, variances = (columns[name][~columns["undone"]] for name in ("energy", "variance"))
-    converged = len(progress.infos) == progress.end and bool(np.isfinite(energy).all())
-    return Result(state, energy, converged, columns, extrapolate(energies, variances))
+def _result(runner: Runner, run: Run) -> Result:
+    search, referee = run.search, runner.referee(run.search, run.done)
+    assert search.best
+    columns, energy, reason = labelled(referee.infos, search.attempts), search.best.energy, referee.reason()
+    descent = (columns["attempt"] == search.holder) & ~columns["undone"]
+    # With no variance left there is nothing to extrapolate.
+    exact = referee.gain(energy.variance) <= energy.error and energy.error <= referee.tolerance / 100
+    limit = (
+        Extrapolation(energy.mean, energy.error, None)
+        if exact and not reason
+        else extrapolate(columns["energy"][descent], columns["variance"][descent])
+    )
+    return Result(run.state, energy, not reason, columns, limit, reason, search.attempts)

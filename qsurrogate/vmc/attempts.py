@@ -1,0 +1,166 @@
+"""A run as a series of attempts: the work that `search` decides on."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate.errors import NonFiniteError
+from qsurrogate.models.wavefunction import Plain
+from qsurrogate.vmc import sectors
+from qsurrogate.vmc.averages import spreads
+from qsurrogate.vmc.estimates import times
+from qsurrogate.vmc.search import CHECK_EVERY, Attempt, Referee, Search
+from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.steps import Info, State, init, step, unsettled
+from qsurrogate.vmc.stopping import level
+from qsurrogate.vmc.verification import Verified, verify
+
+_MOST_UNDONE = 20  # in a row
+_KICK = 0.15  # the standard deviation that a restart adds to log ψ, over √n
+_PULL = 2  # the penalty of one step from a sector, over the unit of energy and √n
+
+
+class Run(NamedTuple):
+    """All that changes in a run, but for the `Info` of its steps."""
+
+    state: State
+    kept: Any  # the variables at the present attempt's record
+    best: Any  # those of the best verified state
+    search: Search
+    done: int  # steps
+
+
+class Runner:
+    def __init__(self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> None:
+        self.keys = {name: jax.random.fold_in(key, i) for i, name in enumerate(("init", "step", "verify", "attempt"))}
+        self.setup, self.variables, self.rules = setup, variables, (tolerance, restarts)
+        self.pull = sectors.no_pull(setup.hamiltonian) if restarts else None
+        self.infos: list[list[Any]] = []
+
+    def referee(self, search: Search, done: int) -> Referee:
+        return Referee(search, self.infos[:done], *self.rules)
+
+    def search(self) -> Search:
+        """As it is before the first step."""
+        diagonal, rest = map(float, spreads(self.setup.hamiltonian))
+        return Search((Attempt("start", 0),), self.setup.hamiltonian.n, (diagonal, float(np.hypot(diagonal, rest))))
+
+    def first(self) -> Run:
+        state = init(self.keys["init"], self.setup, self.variables)
+        return Run(state, state.variables, state.variables, self.search(), 0)
+
+    def steps(self, run: Run, max_steps: int) -> Iterator[Run]:
+        """The run after each step, and after each attempt. `infos` records the steps."""
+        while not run.search.over:
+            if run.done == run.search.end:
+                yield (run := self._turned(run))
+            elif run.done >= max_steps:
+                return
+            else:
+                yield (run := self._stepped(run))
+                if sum(Info(*row).undone for row in self.infos[-_MOST_UNDONE:]) == _MOST_UNDONE:
+                    raise NonFiniteError(
+                        f"{_MOST_UNDONE} steps in a row were not finite. Look for an overflow in the model, or the "
+                        "logarithm of a negative real number."
+                    )
+
+    def _stepped(self, run: Run) -> Run:
+        search, pull = run.search, self.pull
+        if pull and search.now.target and not search.leading:
+            pull = pull.toward(search.now.target, _PULL * self.referee(search, 1).unit / np.sqrt(search.sites))
+        key = jax.random.fold_in(self.keys["step"], run.done)
+        state, info = step(key, self.setup.replace(pull=pull), run.state, search.scale(run.done))
+        self.infos.append([value.item() for value in jax.device_get(info)])
+        run = run._replace(state=state, done=run.done + 1)
+        if (run.done - search.now.first) % CHECK_EVERY:
+            return run
+        referee = self.referee(search, run.done)
+        search, reached = referee.watched(float(state.caution)), level(referee.steps)
+        if reached < (np.inf if search.record is None else search.record):
+            return run._replace(kept=state.fallback[0], search=search.changed(record=reached))
+        return run._replace(search=search)
+
+    def _turned(self, run: Run) -> Run:
+        """Ends the present attempt, and begins the next."""
+        run = self.concluded(run, challenger=not run.search.leading and not run.search.plateau)
+        search = self.referee(run.search, run.done).following(self._sectors)
+        if search.over:
+            return run._replace(search=search)
+        key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
+        variables = run.best if kind in ("retry", "close") else self._another_start(key, run.best, kind == "restart")
+        return run._replace(state=unsettled(key, self.setup, variables), search=search)
+
+    def concluded(self, run: Run, challenger: bool) -> Run:
+        """With the outcome of the present attempt, whose state is verified unless it is a `challenger` that lost."""
+        referee = self.referee(run.search, run.done)
+        if challenger:
+            return run._replace(search=referee.concluded(None, None))
+        # The last update has not been checked by a batch, so the state before it counts.
+        found, state = self._verified(run, *run.state.fallback[:2])
+        doubt, record = referee.doubt(found), run.search.record
+        if record is not None and not found.energy.mean <= record + referee.margin(found.energy):
+            earlier, kept = self._verified(run, run.kept)
+            if not found.energy.mean <= earlier.energy.mean:
+                found, state, doubt = earlier, kept, doubt or "its energy rose again"
+        search = referee.concluded(found, doubt)
+        return run._replace(state=state, search=search, best=state.variables if search.best is found else run.best)
+
+    def _verified(self, run: Run, variables: Any, optimizer: Any = None) -> tuple[Verified, State]:
+        key = jax.random.fold_in(self.keys["verify"], run.done)
+        state = unsettled(key, self.setup, variables)._replace(power=run.state.power)
+        found, sampler = verify(key, self.setup.replace(pull=self.pull), state, run.search.spreads[0])
+        here = variables, state.optimizer if optimizer is None else optimizer, sampler
+        return found, State(*here, here, *state[4:])
+
+    def final(self, run: Run) -> Run:
+        """With the best state as its own, wherever it was stopped."""
+        if not run.search.over:
+            search = run.search
+            if run.done > search.now.first and search.leading:
+                run = self.concluded(run, challenger=False)
+                run = run._replace(search=run.search.changed(attempts=search.attempts))
+            if run.state.variables is not run.best:
+                found, state = self._verified(run, run.best)
+                run = run._replace(state=state, search=run.search.changed(best=found))
+        return run
+
+    def _sectors(self, best: Verified, tried: list[Any]) -> list[Any]:
+        if not (pull := self.pull):
+            return []
+        targets = sectors.neighbours(self.setup.hamiltonian, pull, np.array(best.typical, np.int8))
+        targets = [best.witness, *targets] if best.lowest < best.energy.mean else targets
+        labels = {pull.label(target) for target in tried}
+        return [target for target in targets if pull.label(target) not in labels]
+
+    def _another_start(self, key: jax.Array, like: Any, kicked: bool) -> Any:
+        """Random variables, or the run's first if the model cannot make any."""
+        own = isinstance(self.setup.model, Plain) or self.setup.variables
+        start = unsettled(key, self.setup, self.variables if own else None).variables
+        return _kicked(key, self.setup, like, self.setup.wavefunction(start).params, _KICK if kicked else 0.0)
+
+
+@jax.jit
+def _kicked(key: jax.Array, setup: Setup, like: Any, params: Any, size: float) -> Any:
+    """The variables `like`, with `params` and enough noise to change log ψ by `size` √n."""
+    psi, space = setup.wavefunction(like), setup.hamiltonian.space
+    leaves, tree = jax.tree.flatten(jax.tree.map(lambda new, old: new.astype(old.dtype), params, psi.params))
+    draws = jax.random.normal(key, (2, sum(leaf.size for leaf in leaves)), jnp.float32)
+    draws = jnp.split(jax.lax.complex(*draws), np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int))
+    noise = [
+        (x if jnp.iscomplexobj(y) else x.real).astype(y.dtype).reshape(y.shape)
+        for x, y in zip(draws, leaves, strict=True)
+    ]
+    spins = space.random(key, 64)
+
+    def moved(scale: jax.Array) -> Any:
+        return psi.with_params(tree.unflatten([x + times(scale, y) for x, y in zip(leaves, noise, strict=True)]))
+
+    scales = np.append(0, np.geomspace(1e-5, 1, 40)).astype(np.float32)
+    logs = jax.lax.map(lambda scale: moved(scale)(spins), scales)
+    counted = jnp.isfinite(logs[:1])
+    changes = jnp.std(jnp.where(counted, logs - logs[:1], 0), 1)
+    small = jnp.cumprod((changes <= size * space.n**0.5).astype(jnp.int32))
+    return moved(jnp.where(size > 0, jnp.asarray(scales)[small.sum() - 1], 0)).variables

@@ -1,0 +1,222 @@
+"""Which attempt comes next, and whether a run has converged. All of it is plain data, which a checkpoint holds.
+
+An attempt is one descent. The best state that has been verified is challenged by attempts in the sectors beside its
+own, and by attempts from other starts. A run has converged when that state raises no doubt, no challenger has passed
+it, and others have come to the same energy.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsurrogate.vmc.estimates import Estimate
+from qsurrogate.vmc.steps import history
+from qsurrogate.vmc.stopping import History, Verdict, level, prospect, verdict
+from qsurrogate.vmc.verification import Verified
+
+CHECK_EVERY = 10  # steps
+_RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
+_NEAR = 30  # tolerances, within which two attempts have the same energy
+_AGREEING = 2  # other attempts that must come to the best energy
+_RETRIES = 2  # from a state that raises a doubt
+_COLLAPSED = 0.05  # the least caution of a step that still works
+_STEEP = 0.02  # the share of the variance that the gradient may explain at a minimum
+
+
+class Attempt(NamedTuple):
+    """One descent of a run. `kind` is how it began:
+
+    - "start": from the run's own start.
+    - "sector": from another start, with a penalty outside the sector of the configuration `target`.
+    - "restart": from another start, with random changes.
+    - "retry": from the best state, which raised a doubt, with a new optimiser.
+    - "close": no descent, but a last look at the best state.
+    """
+
+    kind: str
+    first: int  # its first step in the run's history
+    target: Any = None
+    outcome: str = ""  # "best" so far, the "same" energy as that, or "higher"; empty until it is over
+    energy: Any = None  # verified, or the last that it sampled if it was given up
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    attempts: tuple[Attempt, ...]
+    sites: int
+    spreads: tuple[float, float]  # of H's diagonal and of all of it, at infinite temperature
+    plateau: int | None = None  # the step at which the present attempt's energy stopped falling
+    end: int | None = None  # until here its steps then shrink to nothing, which takes out their noise
+    trouble: str | None = None  # why it ends there, if not for a plateau
+    leading: bool = True  # whether it has passed the best state, or started from it
+    record: float | None = None  # its lowest `level`, whose variables are kept
+    best: Verified | None = None
+    holder: int = 0  # the attempt whose descent found it
+    doubt: str | None = None  # about it
+    era: int = 0  # the attempt that first came to its energy
+    over: bool = False
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Search:
+        attempts, best = tuple(Attempt(*attempt) for attempt in fields["attempts"]), fields.get("best")
+        return cls(**fields | {"attempts": attempts, "best": best and Verified.of(best)})
+
+    def changed(self, **fields: Any) -> Search:
+        return dataclasses.replace(self, **fields)
+
+    @property
+    def now(self) -> Attempt:
+        return self.attempts[-1]
+
+    def scale(self, number: int) -> float:
+        """Of step `number`."""
+        gentle = (
+            0.0 if self.now.kind == "close" else 0.5 ** self.count("retry", self.era) if self.now.kind == "retry" else 1
+        )
+        return gentle * (
+            1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
+        )
+
+    def count(self, kind: str, since: int = 0) -> int:
+        return sum(attempt.kind == kind for attempt in self.attempts[since:])
+
+
+class Referee(NamedTuple):
+    """The rules of a run."""
+
+    search: Search
+    infos: list[list[Any]]  # of every step so far
+    requested: float | None  # the user's tolerance
+    restarts: int
+
+    @property
+    def unit(self) -> float:
+        """The first spread of the local energy. A start may be close to an eigenstate, hence the floor."""
+        first = next((row for row in self.infos if not row[-1]), [0, 0, 0])
+        return max(float(np.sqrt(first[2])), self.search.spreads[1] / 10)
+
+    @property
+    def tolerance(self) -> float:
+        return _RELATIVE_TOLERANCE * self.unit if self.requested is None else self.requested
+
+    @property
+    def steps(self) -> History:
+        """Of the present attempt."""
+        return history(self.infos[self.search.now.first :])
+
+    def gain(self, variance: float) -> float:
+        """The energy that typically goes with this variance: an excitation costs about 4/√n of the unit."""
+        return variance * np.sqrt(self.search.sites) / (4 * self.unit) if variance else 0.0
+
+    def margin(self, energy: Estimate) -> float:
+        """Within which another energy is the same as this one. It grows with the error of the model."""
+        return _NEAR * self.tolerance + self.gain(energy.variance) / 2 + 3 * energy.error
+
+    def watched(self, caution: float) -> Search:
+        """The search after a look at the present attempt's latest steps."""
+        search, steps, done = self.search, self.steps, len(self.infos)
+        if search.end is not None:
+            return search
+        if not search.leading and search.best:
+            low = search.best.energy.mean - self.margin(search.best.energy)
+            if level(steps) < low:
+                search = search.changed(leading=True)
+            elif prospect(steps) > low and (self.near(level(steps)) or not self.near(prospect(steps))):
+                return search.changed(end=done)
+        if caution < _COLLAPSED:
+            return search.changed(end=done, trouble="its step collapsed, after many were undone")
+        found = verdict(steps, self.tolerance + 1e-12 * abs(steps["energy"][-1]))
+        if found is Verdict.RELAPSED:
+            return search.changed(end=done, trouble="its energy rose again, and stayed there")
+        cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0
+        return search if found is Verdict.GO_ON else search.changed(plateau=done, end=done + cooling)
+
+    def near(self, energy: float) -> bool:
+        """Whether it is the same as the best, or lower."""
+        return (best := self.search.best) is None or energy <= best.energy.mean + self.margin(best.energy)
+
+    def doubt(self, found: Verified) -> str | None:
+        """What speaks against the present attempt's state."""
+        energy, steps = found.energy, self.steps
+        if not np.isfinite(energy).all():
+            return "new samples of its state are not finite"
+        margin, sound = self.margin(energy), ~steps["undone"]
+        trained, errors = steps["energy"][sound][-5:], steps["error"][sound][-5:]
+        if len(trained) and abs(np.median(trained) - energy.mean) > margin + 4 * np.median(errors):
+            return "new samples contradict those that it was trained on"
+        if found.lowest < energy.mean - margin:
+            return "a single configuration has a lower energy"
+        explained = found.slope**2 / 4
+        if explained > _STEEP * energy.variance and self.gain(explained) > _NEAR * self.tolerance:
+            return "its steps have stalled, although the energy has a slope"
+        return self.search.trouble
+
+    def concluded(self, found: Verified | None, doubt: str | None) -> Search:
+        """With the outcome of the present attempt. A challenger that was given up has not been verified."""
+        search, best, number = self.search, self.search.best, len(self.search.attempts) - 1
+        energy = found.energy.mean if found else level(self.steps)
+        outcome = "same" if self.near(energy) else "higher"
+        if found and search.now.kind == "close":
+            search = search.changed(best=found, doubt=search.doubt or doubt)
+        elif found and (
+            not best
+            or _lower(found.energy, best.energy, 0 if search.now.kind != "retry" else -self.margin(best.energy))
+        ):
+            if not best or not energy >= best.energy.mean - self.margin(found.energy):
+                search, outcome = search.changed(era=number), "best"
+            search = search.changed(best=found, holder=number, doubt=doubt)
+        return search.changed(attempts=(*search.attempts[:-1], search.now._replace(outcome=outcome, energy=energy)))
+
+    def agreeing(self) -> int:
+        return sum(
+            a.outcome == "same" and a.kind in ("sector", "restart") for a in self.search.attempts[self.search.era :]
+        )
+
+    def following(self, sectors: Callable[[Verified, list[Any]], list[Any]]) -> Search:
+        """With the next attempt, if one is needed. `sectors` gives those to try beside a state, but for some targets."""
+        search, done = self.search, len(self.infos)
+        fresh = search.changed(plateau=None, end=None, trouble=None, record=None, leading=False)
+
+        def begun(kind: str, target: Any = None, **fields: Any) -> Search:
+            return fresh.changed(attempts=(*search.attempts, Attempt(kind, done, target)), **fields)
+
+        if search.now.kind == "close" or not search.best:
+            return search.changed(over=True)
+        if search.doubt and search.count("retry", search.era) < _RETRIES:
+            return begun("retry", leading=True)
+        if self.restarts:
+            if targets := sectors(search.best, [attempt.target for attempt in search.attempts if attempt.target]):
+                return begun("sector", targets[0])
+            if search.count("restart") < self.restarts and (search.doubt or self.agreeing() < self.needed()):
+                return begun("restart")
+        if search.holder == len(search.attempts) - 1:
+            return search.changed(over=True)
+        return begun("close", leading=True, end=done + CHECK_EVERY)
+
+    def needed(self) -> int:
+        return min(_AGREEING, self.restarts)
+
+    def reason(self) -> str | None:
+        """Why the run has not converged, or None if it has."""
+        search = self.search
+        if not search.over:
+            left = "the best state was being challenged" if not search.leading else "the energy had not settled"
+            return f"the steps ran out while {left}"
+        if search.doubt:
+            return f"the best attempt is in doubt: {search.doubt}"
+        if self.restarts and not self.agreeing():
+            return "no other attempt came to the best energy, so a lower one may exist"
+        return None
+
+
+def labelled(infos: list[list[Any]], attempts: Sequence[Attempt]) -> History:
+    """The history, with the number of each step's attempt."""
+    firsts = [attempt.first for attempt in attempts]
+    return history(infos) | {"attempt": np.searchsorted(firsts, np.arange(len(infos)), "right") - 1}
+
+
+def _lower(energy: Estimate, best: Estimate, by: float) -> bool:
+    """NaN is above all."""
+    return bool(np.isfinite(energy).all()) and not energy.mean + 2 * energy.error >= best.mean - by

@@ -1,0 +1,103 @@
+"""The sectors that a Hamiltonian conserves within its space, and a penalty that leads training to one of them.
+
+A state that has left a sector empty is an eigenstate, so no gradient leads it back. Two kinds are found: sums Σ aᵢvᵢ
+such as the magnetisation, and parities Π vᵢ such as a molecule's spatial symmetry. A wrong find costs only time.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import traced
+from qsurrogate.ising import matmul
+from qsurrogate.vmc.operators import Operator
+
+_PROBED = 2**24  # entries of partners that are read, from 8 to 256 configurations
+_MOST = 4  # neighbouring sectors that are tried
+_MOVES = 1024  # that are looked at to find them
+
+
+class Pull(NamedTuple):
+    """`strength` times a squared distance from the sector of `target`. One step to a neighbour counts about 1."""
+
+    sums: Any  # (kinds, n)
+    parities: Any  # (kinds, n): 1 at the sites that take part
+    target: Any  # (n,)
+    strength: Any
+
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        steps = (spins - self.target[None]).astype(jnp.float32) / 2
+        broken = matmul(abs(steps), self.parities.T) % 2
+        distances = jnp.sum(matmul(steps, self.sums.T) ** 2, 1) + broken.max(1, initial=0)
+        return self.strength * distances.astype(float)
+
+    def toward(self, target: Any, strength: float) -> Pull:
+        return self._replace(target=np.asarray(target, np.int8), strength=np.asarray(strength, float))
+
+    def label(self, spins: Any) -> tuple[float, ...]:
+        """The same for all configurations of a sector."""
+        down = (np.asarray(spins) < 0).astype(float)
+        return (*np.round(self.sums @ down, 3).tolist(), *(self.parities @ down % 2).tolist())
+
+
+_split = jax.jit(lambda operator, spins: operator.split(spins))
+
+
+def no_pull(hamiltonian: Operator) -> Pull | None:
+    """A `Pull` of no strength, or None if the Hamiltonian connects its whole space."""
+    space, n = hamiltonian.space, hamiltonian.n
+    if traced(hamiltonian):
+        return None
+    spins = np.asarray(_probes(space, int(np.clip(_PROBED // (hamiltonian.width * n), 8, 256))))
+    _, others, elements = jax.device_get(_split(hamiltonian, spins))
+    rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
+    steps = np.unique(((others[rows, places] - spins[rows]) // 2).view(f"V{n}")).view(np.int8).reshape(-1, n)
+    fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
+    known = np.vstack([steps, fixed], dtype=float)
+    values, vectors = np.linalg.eigh(known.T @ known)
+    sums = vectors[:, values < 1e-6].T
+    sums /= np.sqrt(np.sum(sums**2, 0).max(initial=0))
+    parities = _parities(steps != 0)
+    if not len(sums) and len(parities) <= len(fixed):
+        return None
+    return Pull(sums.astype(np.float32), parities.astype(np.float32), None, None).toward(np.ones(n), 0)
+
+
+@jax.jit(static_argnums=1)
+def _probes(space: Any, count: int) -> jax.Array:
+    return space.random(jax.random.key(0), count)
+
+
+def _parities(flips: np.ndarray) -> np.ndarray:
+    """A basis of the sets of sites of which every row of `flips` flips an even number."""
+    basis = np.eye(flips.shape[1], dtype=bool)
+    for row in flips:
+        if len(odd := np.flatnonzero(basis[:, row].sum(1) % 2)):
+            basis[odd[1:]] ^= basis[odd[0]]
+            basis = np.delete(basis, odd[0], 0)
+    return basis
+
+
+def neighbours(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[list[int]]:
+    """`spins`, then a configuration in each sector that one flip or exchange reaches, lowest in energy first."""
+    space, sites = hamiltonian.space, range(hamiltonian.n)
+    moves = list(itertools.product(*(np.flatnonzero(spins == x) for x in (1, -1))) if space.sector else zip(sites))
+    moves = [moves[number] for number in np.random.default_rng(0).permutation(len(moves))[:_MOVES]]
+    found = np.tile(spins, (len(moves) + 1, 1))
+    for row, move in zip(found[1:], moves, strict=True):
+        row[list(move)] *= -1
+    diagonal, inside = jax.device_get(_diagonal(hamiltonian, found))
+    best: dict[Any, list[int]] = {}
+    for row in (0, *np.argsort(diagonal, kind="stable")):
+        if inside[row]:
+            best.setdefault(pull.label(found[row]), found[row].tolist())
+    return list(best.values())[: 1 + _MOST]
+
+
+@jax.jit
+def _diagonal(hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+    diagonal = jax.lax.map(lambda row: hamiltonian.split(row[None])[0][0].real, spins)
+    return diagonal, hamiltonian.space.contains(spins)
