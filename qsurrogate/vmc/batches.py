@@ -25,7 +25,8 @@ _EVERY = 4  # one sample in so many moves. At worst that wastes it
 class Batch(NamedTuple):
     distinct: Distinct
     log_weights: jax.Array  # (chains, steps)
-    local_energies: jax.Array  # of each distinct configuration
+    sizes: jax.Array  # log |ψ| of each distinct configuration
+    local_energies: jax.Array  # of each
     diagonal: jax.Array  # ⟨v|H|v⟩ of each
     rounding: jax.Array  # the error that it leaves in the energy
 
@@ -91,7 +92,7 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
     lost = jnp.isneginf(size) | (~jnp.isfinite(terms) & (size < size[places].max() + jnp.log(jnp.finfo(float).eps)))
     log_weights = jnp.where(lost[places] & ~jnp.isnan(found.log_weights), -jnp.inf, log_weights)
     floor = rounding(terms[places], jax.nn.softmax(log_weights, axis=None), logs)
-    return Batch(distinct, log_weights, jnp.where(lost, 0, energies), diagonal, floor)
+    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, floor)
 
 
 def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:

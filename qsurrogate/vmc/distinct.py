@@ -34,6 +34,10 @@ class Distinct(NamedTuple):
         """Every row of `spins`, whether or not they differ."""
         return cls(spins, jnp.int32(len(spins)), jnp.arange(len(spins)))
 
+    def after(self, spins: jax.Array) -> Distinct:
+        """With more rows in front, to which no sample belongs."""
+        return Distinct(jnp.vstack([spins, self.spins]), self.used + len(spins), self.places + len(spins))
+
     def total(self, values: jax.Array) -> jax.Array:
         """The sum of the samples' `values` for each row."""
         return jax.ops.segment_sum(values.ravel(), self.places.ravel(), len(self.spins))

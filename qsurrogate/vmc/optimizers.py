@@ -12,6 +12,7 @@ from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
 from qsurrogate.vmc.estimates import squared, times
 from qsurrogate.vmc.tangents import tangent_type
+from qsurrogate.vmc.watch import Watched
 
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
 
@@ -50,7 +51,7 @@ class NaturalGradient(Pytree):
         vector = tangent_type(psi).ravel(psi)[0]
         return NaturalState(jnp.int32(0), jnp.zeros((), vector.real.dtype), jnp.zeros_like(vector))
 
-    def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, NaturalState]:
+    def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any) -> tuple[Any, NaturalState]:
         weights, deviations = batch.deviations()
         real = state.rate.dtype
         spread = jnp.sqrt(jnp.sum(squared(times(jnp.sqrt(weights), deviations)))).astype(real)
@@ -63,8 +64,10 @@ class NaturalGradient(Pytree):
         )
 
         stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
-        tangent = tangent_type(psi)(psi, batch.distinct, weights * stiffness / jnp.sum(weights * stiffness))
-        direction = -tangent.solve(times(tangent.roots, times(1 / stiffness, deviations)), shift)
+        weights = jnp.concatenate([watched.weights, weights * stiffness / jnp.sum(weights * stiffness)])
+        tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum())
+        targets = jnp.pad(times(1 / stiffness, deviations), (len(watched.spins), 0))
+        direction = -tangent.solve(times(tangent.roots, targets), shift)
         new, old = tangent.push(direction), tangent.push(state.last)
         change = times(scale * rate, direction) + times(momentum, state.last)
         moved = times(scale * rate, new) + times(momentum, old)
@@ -86,7 +89,7 @@ class FromOptax(Pytree):
     def init(self, psi: Wavefunction) -> Any:
         return self.optimizer.init(psi.params)
 
-    def update(self, state: Any, psi: Wavefunction, batch: Batch, scale: Any) -> tuple[Any, Any]:
+    def update(self, state: Any, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any) -> tuple[Any, Any]:
         updates, state = self.optimizer.update(energy_gradient(psi, batch), state, psi.params)
         return optax.apply_updates(psi.params, jax.tree.map(lambda leaf: times(scale, leaf), updates)), state
 

@@ -11,6 +11,7 @@ from qsurrogate import sampling
 from qsurrogate._checks import check_finite
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
+from qsurrogate.vmc import watch
 from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
@@ -28,6 +29,7 @@ class State(NamedTuple):
     ceiling: jax.Array  # an energy above this means that the last step went wrong
     caution: jax.Array  # scales the step: halved by an undo, and then regained
     power: jax.Array  # of |ψ|, that is sampled
+    watched: jax.Array  # configurations where a step could make ψ grow unseen
 
 
 class Info(NamedTuple):
@@ -68,7 +70,8 @@ def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
     psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
     start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
-    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32))
+    watched = start[2].chains.spins[np.arange(watch.PLACES) % setup.n_chains]
+    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32), watched)
 
 
 def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[State, Info]:
@@ -83,16 +86,17 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[
         >>> round(float(info.energy), 2)
         -8.0
     """
-    return _update(setup, state, *draw(key, setup, state.variables, state.sampler, state.power, True), scale)
+    return _update(key, setup, state, *draw(key, setup, state.variables, state.sampler, state.power, True), scale)
 
 
 @jax.jit
-def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any) -> tuple[State, Info]:
+def _update(key: jax.Array, setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any) -> tuple[State, Info]:
     psi = setup.wavefunction(state.variables)
     if setup.pull:
         batch = batch._replace(local_energies=batch.local_energies + setup.pull(batch.distinct.spins).astype(complex))
     energy, scale = batch.energy(), jnp.asarray(scale, jnp.float32)
-    params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, scale * state.caution)
+    watched = watch.renewed(jax.random.fold_in(key, 8), setup, state, psi, batch)
+    params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, watched, scale * state.caution)
 
     here = (state.variables, state.optimizer, state.sampler)
     ahead = (psi.with_params(params).variables, optimizer, sampler)
@@ -105,6 +109,7 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, s
     ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
     variables, optimizer, sampler = optax.tree.where(sound, ahead, state.fallback)
     variables, optimizer = replicated((variables, optimizer))  # so that one process can save them
+    culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]
     new = State(
         variables,
         optimizer,
@@ -117,5 +122,7 @@ def _update(setup: Setup, state: State, batch: Batch, sampler: sampling.State, s
             setup.target.next_power(state.power, batch.distinct.used.astype(float) / setup.n_samples),
             state.power,
         ),
+        # After a collapse, the samples show where it was.
+        jnp.where(sound, watched.spins, state.watched.at[watch.PLACES // 2 :].set(culprits)),
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

@@ -1,0 +1,45 @@
+"""Watched configurations: those that no chain visits, although a small step would give them a large amplitude.
+
+Near a node ψ is tiny and its derivative is not. The metric of a batch lacks such rows, so the natural gradient takes
+directions for harmless that are not. A short list of the worst is kept, improved by small moves, and added to it.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qsurrogate._random import quick_key, random_index
+from qsurrogate.models.wavefunction import Wavefunction
+from qsurrogate.vmc.batches import Batch
+from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.tangents import tangent_type
+
+PLACES = 64
+
+
+class Watched(NamedTuple):
+    spins: jax.Array  # (PLACES, n)
+    weights: jax.Array  # (PLACES,), on the scale of a batch's, which add up to 1
+
+
+def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Batch) -> Watched:
+    """The worst of the last list, its neighbours, the samples' neighbours and random configurations."""
+    choice_key, move_key, random_key, direction_key = jax.random.split(quick_key(key), 4)
+    distinct, space, power = batch.distinct, setup.hamiltonian.space, state.power.astype(float)
+    starts = jnp.vstack([state.watched, distinct.spins[random_index(choice_key, (PLACES,), distinct.used)]])
+    neighbours = setup.sampler.surveyor.moves.plain(move_key, state.sampler.ising, starts)[0]
+    pool = Distinct.of(jnp.vstack([state.watched, neighbours, space.random(random_key, PLACES)]), 4 * PLACES)
+
+    tangent = tangent_type(psi)(psi, pool, jnp.zeros(len(pool.spins)))
+    signs = jax.random.rademacher(direction_key, tangent.vector.shape, jnp.int8)
+    sizes, slopes = psi(pool.spins).real.astype(float), abs(tangent.changes(signs.astype(tangent.vector.dtype)))
+    sampled = jnp.where(jnp.arange(len(batch.sizes), dtype=jnp.int32) < distinct.used, batch.sizes, -jnp.inf)
+    # The chance that the batch lacks a configuration, times its share of ρ if the batch held all the rest.
+    missed = -setup.n_samples * jnp.exp(power * sizes - jax.nn.logsumexp(power * sampled))
+    log_weights = missed + 2 * sizes - jax.nn.logsumexp(2 * sampled)
+    scores = log_weights + 2 * jnp.log(slopes.astype(float))
+    usable = (jnp.arange(len(sizes), dtype=jnp.int32) < pool.used) & jnp.isfinite(scores) & space.contains(pool.spins)
+    chosen = jax.lax.top_k(jnp.where(usable, scores, -jnp.inf), PLACES)[1]
+    spins = jnp.where(usable[chosen, None], pool.spins[chosen], distinct.spins[sampled.argmax()][None])
+    return Watched(spins, jnp.where(usable, jnp.exp(log_weights), 0)[chosen])
