@@ -1,0 +1,122 @@
+"""Whether the trainer's verdicts and error bars are true, on random small problems with exact answers.
+
+python benchmarks/verdicts.py [--seeds FIRST COUNT] [--verbose] [family ...]
+
+A run's true energy is the full sum of the state that it returns. What its model reaches is the lowest of that and of
+descents by full summation: one from that state, and three from fits to the exact ground state. The margin is the
+model's own distance from the ground energy, and at least 3e-4 of the standard deviation of the spectrum. A run has
+reached the ground state within one margin of its model, and is far beyond three.
+"""
+
+import argparse
+import time
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from timing import print_header, print_machine, print_row
+from verdict_cases import FAMILIES
+
+import qsurrogate as qs
+
+
+class Outcome(NamedTuple):
+    converged: bool
+    margins: float  # above what the model reaches
+    deviation: float  # of the reported energy from the true one, in error bars
+    steps: int
+    seconds: float
+
+
+@jax.jit(static_argnums=0)
+def descended(log_psi, variables, states, matrix, rate):
+    """The lowest ⟨matrix⟩ in 300 steps of exact stochastic reconfiguration, and its variables."""
+    start, unravel = ravel_pytree(variables)
+
+    def logs(vector, rows=states):
+        return log_psi(unravel(vector), rows)
+
+    def step(carry, _):
+        vector, last = carry
+        psi = jnp.exp((values := logs(vector)) - values.real.max())
+        psi /= jnp.linalg.norm(psi)
+        energy = jnp.vdot(psi, image := matrix @ psi).real
+        derivative = jax.grad(lambda x, row: logs(x, row[None])[0], holomorphic=jnp.iscomplexobj(start))
+        rows = psi[:, None] * jax.vmap(derivative, (None, 0))(vector, states)
+        rows -= jnp.outer(psi, psi.conj() @ rows)
+        force = rows.conj().T @ (image - energy * psi)
+        force = force if jnp.iscomplexobj(start) else force.real
+        change = 0.7 * last - rate * jnp.linalg.solve(rows.conj().T @ rows + 1e-5 * jnp.eye(len(start)), force)
+        length = jnp.hypot(jnp.linalg.norm(rows @ change), 0.1 * jnp.linalg.norm(change))
+        change *= jnp.minimum(1, 0.1 / length)
+        return (vector + change, change), (energy, vector)
+
+    energies, vectors = jax.lax.scan(step, (start, 0 * start), length=300)[1]
+    return jnp.nanmin(energies), unravel(vectors[jnp.nanargmin(energies)])
+
+
+def reach(setup, variables, matrix, levels, ground):
+    states, starts = setup.hamiltonian.space.states(), [variables]
+    for seed in range(3):
+        fresh = setup.initial_variables(jax.random.key(1000 + seed))
+        starts.append(descended(setup.log_psi, fresh, states, -np.outer(ground, ground.conj()), 0.3)[1])
+    return min(float(descended(setup.log_psi, start, states, matrix, 2 / np.ptp(levels))[0]) for start in starts)
+
+
+def outcome(name, seed, verbose):
+    def built():
+        return FAMILIES[name](np.random.default_rng([seed, list(FAMILIES).index(name)]))
+
+    with jax.enable_x64(name != "single_precision"):
+        setup, start = built(), time.perf_counter()
+        result = qs.vmc.train(jax.random.key(seed), setup)
+        taken, variables = time.perf_counter() - start, jax.device_get(result.variables)
+    setup = built() if name == "single_precision" else setup
+    variables = jax.tree.map(lambda leaf: leaf.astype(np.result_type(leaf, float)), variables)
+    true, matrix = qs.vmc.full_sum(setup, variables), qs.vmc.sparse_matrix(setup.hamiltonian)
+    if name == "classical_glass":  # Its model can stand at any one configuration.
+        levels = np.sort(matrix.diagonal().real)
+    else:
+        levels, vectors = np.linalg.eigh(matrix := matrix.toarray())
+    lowest, floor = levels[0], 3e-4 * levels.std()
+    if true - lowest > floor and name != "classical_glass":
+        lowest = min(true, reach(setup, variables, matrix, levels, vectors[:, 0]))
+    margins, deviation = (true - lowest) / max(floor, lowest - levels[0]), (result.energy.mean - true) / result.energy.error
+    if verbose:
+        attempts = " ".join(f"{a.kind[:3]}@{a.first}{a.outcome[:1]}{(a.energy or np.nan) - levels[0]:.0e}" for a in result.attempts)
+        print(
+            f"{name} {seed}: {taken:.0f} s, above {true - levels[0]:.1e}, model {lowest - levels[0]:.0e}, {margins:.1f} margins, "
+            f"{deviation:+.1f} bars, variance {result.energy.variance:.0e}, {result.history['undone'].sum()} undone, "
+            f"{result.reason}; {attempts}",
+            flush=True,
+        )
+    return Outcome(result.converged, margins, deviation, len(result.history["energy"]), taken)
+
+
+def summarise(name, outcomes):
+    converged, margins, deviations, steps, seconds = map(np.array, zip(*outcomes, strict=True))
+    counts = margins <= 1, converged & (margins <= 1), converged & (margins > 3), abs(deviations) <= 2
+    # Half of a normal distribution lies within 0.674 standard deviations.
+    bars = float(0.674 / np.median(abs(deviations)))
+    print_row(name, len(outcomes), *map(np.sum, counts), bars, int(np.median(steps)), float(np.median(seconds)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("families", nargs="*", default=list(FAMILIES))
+    parser.add_argument("--seeds", nargs=2, type=int, default=(100, 8))
+    parser.add_argument("--verbose", action="store_true")
+    options = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
+    print_machine()
+    columns = "runs", "reached", "of those converged", "converged far above", "within 2σ", "error bar over scatter"
+    print_header("family", *columns, "steps", "seconds")
+    everything = []
+    for family in options.families:
+        found = [outcome(family, options.seeds[0] + k, options.verbose) for k in range(options.seeds[1])]
+        summarise(family, found)
+        everything += found
+        jax.clear_caches()
+    summarise("all", everything)
