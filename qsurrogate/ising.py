@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
+from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import drawn
 from qsurrogate.errors import InputError
@@ -46,7 +47,7 @@ class Ising(Pytree):
         if fields.ndim != 1 or not fields.size:
             raise InputError(f"`fields` must have shape (n,) with n ≥ 1, but has shape {fields.shape}.")
         check_shape("couplings", couplings, fields.shape * 2)
-        dtype = jnp.result_type(fields, couplings, jnp.float32)
+        dtype = common_type(fields, couplings, jnp.float32)
         terms = checked_terms(self.terms, len(fields))
         self._set(fields=fields.astype(dtype), couplings=couplings.astype(dtype), terms=terms)
         if terms or self.weights is not None:
@@ -82,7 +83,7 @@ class Ising(Pytree):
 
     def scaled(self, factor: Any) -> Ising:
         """The same model at inverse temperature `factor`."""
-        return jax.tree.map(lambda leaf: (factor * leaf).astype(leaf.dtype), self)
+        return jax.tree.map(lambda leaf: product(factor, leaf).astype(leaf.dtype), self)
 
     def quadratic(self) -> Ising:
         """The model without its higher terms."""
@@ -99,8 +100,8 @@ class Ising(Pytree):
         if v.shape[-1:] != (self.n,):
             raise InputError(f"`spins` must have shape (..., {self.n}), but has shape {v.shape}.")
         # The trace is zero; subtracting it gives the gradient a zero diagonal too.
-        pairs = matmul(v, self.couplings) / 2
-        return jnp.sum(v * (self.fields + pairs), -1) - jnp.trace(self.couplings) / 2 + self.higher_energy(v)
+        fields, pairs = jax.lax.broadcast_to_rank(self.fields, v.ndim), matmul(v, self.couplings) / 2
+        return jnp.sum(v * (fields + pairs), -1) - jnp.trace(self.couplings) / 2 + self.higher_energy(v)
 
     def higher_energy(self, spins: jax.Array) -> jax.Array:
         """The part of E that comes from `terms`."""
@@ -127,7 +128,7 @@ class Ising(Pytree):
         alone_low = self.energy(jnp.pad(low, ((0, 0), (cut, 0))))
         between = (self.couplings[:cut, cut:] + self.couplings[cut:, :cut].T) / 2
         together = matmul(matmul(high, between), low.T) + jnp.trace(self.couplings) / 2
-        return (alone_high[:, None] + alone_low + together).ravel()
+        return (alone_high[:, None] + alone_low[None] + together).ravel()
 
     @jax.jit(static_argnames="space")
     def probabilities(self, space: Space | None = None) -> jax.Array:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count, concrete
+from qsurrogate._promotion import promoted
 from qsurrogate._random import drawn
 from qsurrogate.errors import InputError, TooLargeError
 
@@ -83,15 +84,17 @@ class FullSpace(Space):
     def size(self) -> int:
         return 2**self.n
 
-    def _shifts(self) -> jax.Array:
+    def _shifts(self, rank: int) -> jax.Array:
         self.check_size()
-        return jnp.arange(self.n - 1, -1, -1, dtype=jnp.int32)
+        return jax.lax.broadcast_to_rank(jnp.arange(self.n - 1, -1, -1, dtype=jnp.int32), rank)
 
     def index(self, spins: jax.Array) -> jax.Array:
-        return jnp.sum((spins < 0).astype(jnp.int32) << self._shifts(), axis=-1, dtype=jnp.int32)
+        return jnp.sum((spins < 0).astype(jnp.int32) << self._shifts(spins.ndim), axis=-1, dtype=jnp.int32)
 
     def spins(self, index: jax.Array) -> jax.Array:
-        return (1 - 2 * ((jnp.asarray(index)[..., None] >> self._shifts()) & 1)).astype(jnp.int8)
+        index = jnp.asarray(index)[..., None]
+        index, shifts = promoted(index, self._shifts(index.ndim))
+        return (1 - 2 * ((index >> shifts) & 1)).astype(jnp.int8)
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
         return drawn(jax.random.rademacher, key, (count, self.n), jnp.int8)
@@ -162,7 +165,7 @@ class Sector(Space):
     def spins(self, index: jax.Array) -> jax.Array:
         def place(carry: tuple[jax.Array, jax.Array], binomials: jax.Array) -> tuple[tuple, jax.Array]:
             rank, left = carry
-            bit = rank >= binomials[left]
+            bit = (rank >= binomials[left]).astype(jnp.int32)
             return (rank - bit * binomials[left], left - bit), 1 - 2 * bit.astype(jnp.int8)
 
         self.check_size()
@@ -260,4 +263,4 @@ def pair_masks(n: int) -> np.ndarray:
 def packed(spins: jax.Array) -> jax.Array:
     """The bits of each configuration in 32-bit words: (batch, n) -> (batch, words)."""
     bits = jnp.pad(spins < 0, ((0, 0), (0, -spins.shape[1] % 32))).reshape(len(spins), -1, 32)
-    return jnp.sum(bits.astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32), axis=2, dtype=jnp.uint32)
+    return jnp.sum(bits.astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[None, None], axis=2, dtype=jnp.uint32)

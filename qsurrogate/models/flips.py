@@ -31,7 +31,7 @@ def flip_ratios(params: Params, v: jax.Array, flips: jax.Array, beta: float) -> 
 
     def multiply(ratios: jax.Array, unit: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         ahead, behind, (plus, minus) = unit
-        return ratios * (ahead * product(minus, plus) + behind * product(plus, minus)), None
+        return ratios * (ahead[None] * product(minus, plus) + behind[None] * product(plus, minus)), None
 
     visible = product(*exponentials(params["a"][None])[0])
     return jax.lax.scan(multiply, visible, (ahead, behind, exponentials(params["W"].T)), unroll=4)[0]

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._promotion import product, promoted
 from qsurrogate.models.rbm import Params, hidden_angles, log_psi, visible_units
 
 
@@ -29,9 +30,10 @@ def log_density_derivatives(params: Params, x: jax.Array, other: jax.Array, beta
     """
 
     def one_side(state: jax.Array) -> Params:
-        v = visible_units(state)
+        v = jax.lax.broadcast_to_rank(visible_units(state), max(x.ndim, other.ndim))
         t = jnp.tanh(hidden_angles(params, v, beta))
-        return {"a": -beta * v.astype(t.dtype), "b": beta * t, "W": beta * v[..., None] * t[..., None, :]}
+        column = beta * v.astype(t.real.dtype)[..., None]
+        return {"a": -beta * v.astype(t.dtype), "b": beta * t, "W": column * t[..., None, :]}
 
     ket, bra = one_side(x), one_side(other)
     return (
@@ -67,13 +69,13 @@ def expectation_gradient(
     weights = jnp.ones(len(x)) if weights is None else weights
     weights = weights / weights.sum()
     ratios = jnp.exp(log_psi(params, connected, beta) - log_psi(params, x, beta)[:, None])
-    summands = weights[:, None] * elements * ratios
+    summands = product(weights[:, None], elements, ratios)
 
     def add(total: Any, sample: tuple[jax.Array, ...]) -> tuple[Any, None]:
         v, partners, weight, terms = sample
 
         def column(total: jax.Array, between: jax.Array, diagonal: jax.Array) -> jax.Array:
-            return total + (jnp.tensordot(terms, between, 1) - weight * diagonal * mean).real
+            return total + (jnp.tensordot(*promoted(terms, between), 1) - product(weight, diagonal, mean)).real
 
         tables = (log_density_derivatives(params, other, v, beta) for other in (partners, v))
         return jax.tree.map(column, total, *tables), None

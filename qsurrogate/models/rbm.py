@@ -41,7 +41,7 @@ def log_cosh(theta: jax.Array) -> jax.Array:
 
 def hidden_angles(params: Params, v: jax.Array, beta: float) -> jax.Array:
     """θ = β(b + vW)."""
-    return beta * (params["b"] + affine(v, params["W"]))
+    return beta * (jax.lax.broadcast_to_rank(params["b"], v.ndim) + affine(v, params["W"]))
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from qsurrogate._checks import check_count, check_finite, concrete
+from qsurrogate._promotion import common_type, standard_promotion
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.surrogate.data import checked_data, without_zeros
@@ -47,7 +48,7 @@ def fit(
     """
     spins, log_density, weights = checked_data(spins, log_density, weights, start.n if start else None)
     n, terms = spins.shape[1], structure.terms if structure else start.terms if start else ()
-    start = start or Ising.zeros(n, terms, jnp.result_type(log_density, jnp.float32))
+    start = start or Ising.zeros(n, terms, common_type(log_density, jnp.float32))
     check_finite("start", start)
     if structure and (len(structure.fields) != n or start.terms != terms):
         raise InputError(f"`structure` must be for {n} spins, and `start` must have the same `terms` as it.")
@@ -100,7 +101,8 @@ def _solve(curvature: Callable[[jax.Array], jax.Array], right: jax.Array, steps:
 
     def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         count, x, slope, state = carry
-        direction, state = optimiser.update(slope, state, x)
+        with standard_promotion():
+            direction, state = optimiser.update(slope, state, x)
         bent = curvature(direction)
         bend = jnp.sum(direction * bent)
         distance = jnp.where(bend > 0, jnp.sum(direction * slope) / bend, 0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from qsurrogate._checks import check_count, spin_array
+from qsurrogate._promotion import standard_promotion
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, check_inside, flip_masks, pair_masks, space_of
@@ -48,7 +49,7 @@ def top_configurations(
     def merge(pool: jax.Array, values: jax.Array, new: jax.Array, repeated: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The q best of both, where the value NaN marks an empty place."""
         fresh = space.contains(new) & ~repeated
-        pool = jnp.concatenate([pool, new * fresh[:, None]])
+        pool = jnp.concatenate([pool, jnp.where(fresh[:, None], new, 0)])
         values = jnp.concatenate([values, jnp.where(fresh, log_density(new), jnp.nan)])
         best = jnp.argsort(-values)[:q]
         return pool[best], values[best]
@@ -56,7 +57,7 @@ def top_configurations(
     def expand(number: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         found, found_values, pool, values = carry
         found, found_values = found.at[number].set(pool[0]), found_values.at[number].set(values[0])
-        new = pool[0] * masks
+        new = pool[:1] * masks
         repeated = _same(new, jnp.concatenate([found, pool])).any(1)
         return found, found_values, *merge(pool.at[0].set(0), values.at[0].set(jnp.nan), new, repeated)
 
@@ -118,7 +119,8 @@ def _refine(ising: Ising, spins: jax.Array, log_density: jax.Array, steps: int) 
         model, state, best, lowest = carry
         value, slope = optax.value_and_grad_from_state(loss)(model, state=state)
         best = optax.tree.where(value < lowest, model, best)
-        updates, state = optimiser.update(slope, state, model, value=value, grad=slope, value_fn=loss)
+        with standard_promotion():
+            updates, state = optimiser.update(slope, state, model, value=value, grad=slope, value_fn=loss)
         return optax.tree.add(model, updates), state, best, jnp.fmin(value, lowest).astype(lowest.dtype)
 
     target, optimiser = unit(log_density).astype(ising.dtype), optax.lbfgs()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._promotion import promoted
 from qsurrogate.ising import Ising
 from qsurrogate.surrogate.data import checked_data, without_zeros
 
@@ -20,7 +21,7 @@ class FitReport(NamedTuple):
 
 def log_kappa(ising: Ising, spins: jax.Array, log_density: jax.Array) -> jax.Array:
     """log κ = log ρ − log φ, up to a constant."""
-    return log_density + ising.energy(spins)
+    return jnp.add(*promoted(log_density, ising.energy(spins)))
 
 
 def report(ising: Ising, spins: jax.Array, log_density: jax.Array, *, weights: jax.Array | None = None) -> FitReport:
@@ -35,8 +36,9 @@ def report(ising: Ising, spins: jax.Array, log_density: jax.Array, *, weights: j
 def _report(ising: Ising, spins: jax.Array, log_density: jax.Array, weights: jax.Array) -> FitReport:
     log_density, weights = without_zeros(log_density, weights)
     residuals, _ = without_zeros(log_kappa(ising, spins, log_density), weights)
-    variance, total = jnp.sum(weights * residuals**2), jnp.sum(weights * log_density**2)
-    under_phi = jax.nn.softmax(jnp.log(weights) - residuals)
+    total, log_weights = jnp.sum(weights * log_density**2), jnp.log(weights)
+    total, log_weights, weights, residuals = promoted(total, log_weights, weights, residuals)
+    variance, under_phi = jnp.sum(weights * residuals**2), jax.nn.softmax(log_weights - residuals)
     efficiency = jnp.exp(-jax.nn.logsumexp(residuals, b=weights) - jax.nn.logsumexp(-residuals, b=weights))
     # By detailed balance, moves up in κ (all accepted) carry as much flow as moves down.
     order = jnp.argsort(residuals)
