@@ -62,7 +62,7 @@ class Exchanges(Pytree):
         def rotate(state: jax.Array, gate: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
             bond, cos, sin = gate
             partner = self.partners[bond]
-            sign = jnp.sign(partner - jnp.arange(self.size, dtype=jnp.int32)).astype(state.dtype)[:, None]
+            sign = jnp.sign(partner - jnp.arange(self.size, dtype=jnp.int32)).astype(state.dtype)[None, :, None]
             other = state.at[:, partner].get(mode="promise_in_bounds", wrap_negative_indices=False)
             return jnp.where(sign == 0, 1, cos) * state + sign * sin * other, None
 
@@ -117,7 +117,7 @@ def _partners(group: Sector) -> jax.Array:
 
     def bond(later: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         left, right, binomials = step
-        return later + (right < 0), index + (left - right) // 2 * binomials[later]
+        return later + jnp.int32(right < 0), index + jnp.int32((left - right) // 2) * binomials[later]
 
     index = jnp.arange(group.size, dtype=jnp.int32)
     spins = group.states().T

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_finite, check_range
+from qsurrogate._promotion import product
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.matrices import transition_matrix
@@ -17,7 +18,7 @@ from qsurrogate.proposals import Proposal
 def move_rate(proposal: Proposal, ising: Ising) -> jax.Array:
     """The acceptance rate in equilibrium, where proposing the present state counts as a rejection."""
     stays = jnp.diag(transition_matrix(proposal, ising))
-    return jnp.sum(ising.probabilities(proposal.space(ising.n)) * (1 - stays))
+    return jnp.sum(product(ising.probabilities(proposal.space(ising.n)), 1 - stays))
 
 
 def mixing_time_bounds(proposal: Proposal, ising: Ising, distance: float = 0.01) -> tuple[jax.Array, jax.Array]:
@@ -25,7 +26,7 @@ def mixing_time_bounds(proposal: Proposal, ising: Ising, distance: float = 0.01)
     check_range("distance", distance, above=0, below=0.5)
     relaxation = 1 / gap(proposal, ising)
     rarest = jax.nn.log_softmax(-ising.energies(proposal.space(ising.n))).min()
-    return -(relaxation - 1) * jnp.log(2 * distance), -relaxation * (jnp.log(distance) + rarest)
+    return -(relaxation - 1) * jnp.log(2 * distance), product(-relaxation, jnp.log(distance) + rarest)
 
 
 class Scaling(NamedTuple):

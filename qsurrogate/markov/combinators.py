@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, concrete
+from qsurrogate._promotion import promoted
 from qsurrogate._pytree import static
 from qsurrogate._random import accept, random_index
 from qsurrogate.circuits.measurement import draw
@@ -77,7 +78,7 @@ class Palindrome(_Steps):
 
     def matrix(self, ising: Ising) -> jax.Array:
         matrices = [step_matrix(part, ising) for part in self.parts]
-        return functools.reduce(matmul, [matrices[part] for part in self._order()])
+        return functools.reduce(lambda *pair: matmul(*promoted(*pair)), [matrices[part] for part in self._order()])
 
 
 class Mixture(_Steps):
@@ -88,7 +89,7 @@ class Mixture(_Steps):
         return self._step(random_index(choice_key, (), len(self.parts)), step_key, ising, spins, memory)
 
     def matrix(self, ising: Ising) -> jax.Array:
-        return jnp.stack([step_matrix(part, ising) for part in self.parts]).mean(0)
+        return jnp.stack(promoted(*(step_matrix(part, ising) for part in self.parts))).mean(0)
 
 
 class _Wrapper(Proposal):
@@ -179,5 +180,5 @@ class Restricted(_Wrapper):
 
     def matrix(self, ising: Ising) -> jax.Array:
         inside = self.allowed(self.space(ising.n).states())
-        moves = self.proposal.matrix(ising) * (inside[:, None] & inside)
+        moves = jnp.where(inside[:, None] & inside[None], self.proposal.matrix(ising), 0)
         return moves + jnp.diag(1 - moves.sum(1))

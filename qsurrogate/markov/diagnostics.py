@@ -35,7 +35,7 @@ def _effective_sample_size(values: jax.Array) -> jax.Array:
     spectrum = jnp.fft.rfft(values - values.mean(), 2 * steps)
     covariance = jnp.fft.irfft(jnp.mean(jnp.abs(spectrum) ** 2, axis=0))[:steps]
     pairs = jnp.pad(covariance, (0, steps % 2)).reshape(-1, 2).sum(1)
-    time = 2 * jnp.sum(pairs * jnp.cumprod(pairs > 0)) / covariance[0] - 1
+    time = 2 * jnp.sum(pairs * jnp.cumprod(pairs > 0).astype(pairs.dtype)) / covariance[0] - 1
     return values.size / jnp.where(time > 1, time, 1)
 
 

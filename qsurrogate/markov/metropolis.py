@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_finite
+from qsurrogate._promotion import product
 from qsurrogate._random import accept
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
@@ -53,6 +54,6 @@ def acceptance(rise: Any) -> jax.Array:
 
 def tested(proposals: jax.Array, energies: jax.Array) -> jax.Array:
     """The transition matrix that a proposal matrix and its tested energies give."""
-    moves = proposals * acceptance(energies - energies[:, None])
+    moves = product(proposals, acceptance(energies[None] - energies[:, None]))
     moves = jnp.fill_diagonal(moves, 0, inplace=False)
     return moves + jnp.diag(jnp.maximum(1 - moves.sum(1), 0))

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from qsurrogate._checks import check_count, check_finite
+from qsurrogate._promotion import standard_promotion
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import check_arguments
@@ -77,5 +78,6 @@ def _improve(proposal: Proposal, values: Any, state: Any, batch: Ising, optimize
 
     each = jax.lax.map(lambda model: jax.value_and_grad(loss)(values, model), batch)
     value, slope = jax.tree.map(lambda leaf: leaf.mean(0), each)
-    updates, state = optimizer.update(slope, state, values)
+    with standard_promotion():
+        updates, state = optimizer.update(slope, state, values)
     return optax.apply_updates(values, updates), state, jnp.exp(-value)

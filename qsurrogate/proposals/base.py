@@ -84,7 +84,7 @@ class Reversible(Proposal):
     def counted_matrix(self, ising: Ising, draws: int) -> jax.Array:
         """Counts in both directions estimate one flow, so a rare move uphill is known from its common reverse."""
         counted, energies = super().counted_matrix(ising, draws), ising.energies(self.space(ising.n))
-        moves = (counted + counted.T) * jax.nn.sigmoid(energies[:, None] - energies)
+        moves = (counted + counted.T) * jax.nn.sigmoid(energies[:, None] - energies[None])
         moves = jnp.fill_diagonal(moves, 0, inplace=False)
         moves /= jnp.maximum(moves.sum(1).max(), 1)
         return moves + jnp.diag(1 - moves.sum(1))

@@ -58,7 +58,7 @@ class Block(Proposal):
             return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
         parts = []
         for number, ((where, _), (_, part)) in enumerate(zip(self.sector.groups(), inner.groups(), strict=True)):
-            signed = scores[:, where] * spins[:, where]
+            signed = scores[:, where] * spins[:, where].astype(scores.dtype)
             chosen = [
                 jax.lax.top_k(-signed, part.down[0])[1],
                 jax.lax.top_k(signed, part.n - part.down[0])[1],
@@ -71,7 +71,7 @@ class Block(Proposal):
         choice_key, circuit_key = jax.random.split(key)
         sites, chains = self._choose(choice_key, spins), jnp.arange(len(spins))[:, None]
         outside = spins.at[chains, sites].set(0).astype(ising.dtype)
-        fields = (ising.fields + matmul(outside, ising.couplings))[chains, sites]
+        fields = (ising.fields[None] + matmul(outside, ising.couplings))[chains, sites]
         couplings = ising.couplings[sites[:, :, None], sites[:, None, :]]
         trotter = self.trotter.replace(sector=self._inner_sector())
         phases = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)).phases)(fields, couplings)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import spin_array
+from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import drawn, random_index
 from qsurrogate.errors import InputError
@@ -17,7 +18,7 @@ from qsurrogate.spins import Sector, flip_masks, pair_masks
 
 def flipped(spins: jax.Array, *sites: jax.Array) -> jax.Array:
     """Each row of `spins` with its own `sites` flipped."""
-    hit = jnp.stack([jnp.arange(spins.shape[1]) == site[:, None] for site in sites]).any(0)
+    hit = jnp.stack([jnp.arange(spins.shape[1], dtype=site.dtype)[None] == site[:, None] for site in sites]).any(0)
     return jnp.where(hit, -spins, spins)
 
 
@@ -45,7 +46,7 @@ class Local(Choice, Unconstrained):
         return flipped(spins, random_index(key, spins.shape[:1], ising.n)), memory
 
     def targets(self, spins: jax.Array) -> jax.Array:
-        return spins * flip_masks(np.arange(len(spins))[:, None], len(spins))
+        return product(spins[None], flip_masks(np.arange(len(spins))[:, None], len(spins)))
 
 
 class PairFlip(Choice, Unconstrained):
@@ -57,7 +58,7 @@ class PairFlip(Choice, Unconstrained):
         return flipped(spins, first, (first + 1 + ahead) % ising.n), memory
 
     def targets(self, spins: jax.Array) -> jax.Array:
-        return spins * pair_masks(len(spins))
+        return product(spins[None], pair_masks(len(spins)))
 
 
 class Uniform(Proposal):
@@ -90,18 +91,18 @@ class Exchange(Proposal):
         lots = drawn(jax.random.bits, key, (2, len(spins)), jnp.uint32)
         labels = jnp.asarray(self._labels(ising.n))
         down = pick(lots[0], spins < 0)
-        up = pick(lots[1], (spins > 0) & (labels == labels.at[down].get(mode="clip")[:, None]))
+        up = pick(lots[1], (spins > 0) & (labels[None] == labels.at[down].get(mode="clip")[:, None]))
         possible = (down < ising.n) & (up < ising.n)
         return jnp.where(possible[:, None], flipped(spins, down, up), spins), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         space, labels = self.space(ising.n), self._labels(ising.n)
-        states, same = space.states(), labels[:, None] == labels
-        down, up = states < 0, (states > 0).astype(float)
-        chances = down[:, :, None] * up[:, None] * same
+        states, same = space.states(), (labels[:, None] == labels).astype(float)
+        down, up = (states < 0).astype(float), (states > 0).astype(float)
+        chances = down[:, :, None] * up[:, None] * same[None]
         chances /= jnp.maximum(down.sum(1, keepdims=True) * (up @ same), 1)[:, :, None]
         signs = flip_masks(np.arange(ising.n)[:, None], ising.n)
-        targets = space.index(states[:, None, None] * signs[:, None] * signs)
+        targets = space.index(states[:, None, None] * signs[None, :, None] * signs[None, None])
         moves = jnp.zeros((space.size,) * 2).at[jnp.arange(space.size)[:, None, None], targets].add(chances)
         return moves + jnp.diag(1 - moves.sum(1))
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, check_finite, check_range, check_shape, concrete
+from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import accept, drawn
 from qsurrogate.errors import InputError
@@ -54,12 +55,13 @@ class HMC(Unconstrained, Reversible):
         if covariance is None:
             size = 1 + jnp.sqrt(2 * ising.squared_norm())
             covariance = jnp.linalg.inv(jnp.eye(ising.n, dtype=ising.dtype) + ising.couplings / size)
-        return (self.step * jnp.linalg.cholesky(covariance)).astype(ising.dtype)
+        return product(self.step, jnp.linalg.cholesky(covariance)).astype(ising.dtype)
 
     def _slope(self, ising: Ising, x: jax.Array) -> jax.Array:
-        soft = jnp.tanh(self.sharpness * x)
+        sharpness = jnp.asarray(self.sharpness, x.dtype)
+        soft = jnp.tanh(sharpness * x)
         higher = jax.grad(lambda v: ising.higher_energy(v.T).sum())(soft)
-        return (ising.fields[:, None] + matmul(ising.couplings, soft) + higher) * self.sharpness * (1 - soft**2) + x
+        return (ising.fields[:, None] + matmul(ising.couplings, soft) + higher) * sharpness * (1 - soft**2) + x
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def leap(_: Any, point: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -77,7 +79,7 @@ class HMC(Unconstrained, Reversible):
         x = spins.T.astype(ising.dtype) * jnp.abs(sizes)
         end = jax.lax.fori_loop(0, self.leaps, leap, (x, momentum, matmul(memory.T, self._slope(ising, x)) / 2))
         accepted = accept(test_key, total(x, momentum) - total(*end[:2]))
-        return jnp.where((accepted & (end[0] * x < 0)).T, -spins, spins), memory
+        return jnp.where((accepted[None] & (end[0] * x < 0)).T, -spins, spins), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         return self.counted_matrix(ising, self.draws)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count, check_range, check_shape
+from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import random_index
 from qsurrogate.circuits import exchange_gates
@@ -38,14 +39,14 @@ def _mean_probabilities(hamiltonian: jax.Array, times: jax.Array) -> jax.Array:
 
     def band(start: int) -> jax.Array:
         def add(total: jax.Array, wave: jax.Array) -> tuple[jax.Array, None]:
-            return total + matmul(rows * wave, columns) ** 2, None
+            return total + matmul(rows * wave[None], columns) ** 2, None
 
         rows, columns = vectors[start : start + height], vectors[start:].T
         total = jax.lax.scan(add, jnp.zeros((len(rows), size - start), vectors.dtype), waves)[0]
         return jnp.pad(total, ((0, 0), (start, 0)))
 
     # The result is symmetric, so each band of rows starts at the diagonal.
-    size, waves = len(levels), jnp.vstack([wave(times[:, None] * levels) for wave in (jnp.cos, jnp.sin)])
+    size, waves = len(levels), jnp.vstack([wave(times[:, None] * levels[None]) for wave in (jnp.cos, jnp.sin)])
     height = max(256, size // 4)
     upper = jnp.vstack([band(start) for start in range(0, size, height)]) / len(times)
     return jnp.triu(upper) + jnp.triu(upper, 1).T
@@ -60,9 +61,9 @@ def _mean_probabilities_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.
 
     def one(time: jax.Array, delay: jax.Array) -> jax.Array:
         half = time * levels / 2
-        moved = (time * change + delay * jnp.diag(levels)) * jnp.sinc((half[:, None] - half) / jnp.pi)
-        middle = half[:, None] + half
-        cos, sin = (matmul(vectors * wave(2 * half), vectors.T) for wave in (jnp.cos, jnp.sin))
+        moved = (time * change + delay * jnp.diag(levels)) * jnp.sinc((half[:, None] - half[None]) / jnp.pi)
+        middle = half[:, None] + half[None]
+        cos, sin = (matmul(vectors * wave(2 * half[None]), vectors.T) for wave in (jnp.cos, jnp.sin))
         d_cos, d_sin = (matmul(matmul(vectors, w * moved), vectors.T) for w in (-jnp.sin(middle), jnp.cos(middle)))
         return 2 * (cos * d_cos + sin * d_sin)
 
@@ -87,7 +88,7 @@ class _Evolution(Proposal):
         self.space(n).check_size(MAX_QUENCH_STATES, "evolve exactly", "Use `qs.proposals.Trotter`.")
 
     def _hamiltonian(self, ising: Ising, gamma: jax.Array) -> jax.Array:
-        problem = gamma * strength(ising, self.normalize) * ising.energies(self.space(ising.n))
+        problem = product(gamma, strength(ising, self.normalize), ising.energies(self.space(ising.n)))
         return ((1 - gamma) * mixer_matrix(ising.n, self.sector) + jnp.diag(problem)).astype(ising.dtype)
 
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> Any:
@@ -99,7 +100,7 @@ class _Evolution(Proposal):
         gamma_key, time_key, shot_key = jax.random.split(key, 3)
         starts, choices = space.index(spins), random_index(gamma_key, spins.shape[:1], len(levels))
         angles = self._times(time_key, len(spins)).astype(levels.dtype)[:, None] * levels[choices]
-        waves = jnp.stack([jnp.cos(angles), jnp.sin(angles)]) * vectors[choices, starts]
+        waves = jnp.stack([jnp.cos(angles), jnp.sin(angles)]) * vectors[choices, starts][None]
 
         def evolve(basis: jax.Array, waves: jax.Array) -> jax.Array:
             return jnp.sum(matmul(waves, basis.T) ** 2, axis=0)
@@ -171,4 +172,4 @@ class RandomQuench(_Evolution):
 
 
 def _between(ends: Any, shares: Any) -> jax.Array:
-    return ends[0] + (ends[1] - ends[0]) * jnp.asarray(shares)
+    return jnp.asarray(ends[0], float) + product(ends[1] - ends[0], shares)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_count
+from qsurrogate._promotion import promoted
 from qsurrogate._pytree import static
 from qsurrogate._random import hashed
 from qsurrogate.errors import InputError
@@ -62,6 +63,7 @@ class Sweep(Proposal):
         return jnp.pad(ising.fields, (0, 1)), jnp.pad(ising.couplings, (0, 1))
 
     def _block(self, start: jax.Array, backward: jax.Array, step: jax.Array) -> jax.Array:
+        start, step = promoted(start, step)
         block = self.schedule[jnp.where(backward, start - step, start + step) % len(self.schedule)]
         return jnp.where(backward, block[::-1], block)
 
@@ -78,9 +80,9 @@ class Sweep(Proposal):
             between = _along(rows.T, block)
             u = _along(v, block) / block.shape[1]
             pull = _along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
-            hurdles = _logistic(seeds, step, u.shape) - 2 * u * pull
+            hurdles = _logistic(seeds, step, u.shape).astype(v.dtype) - 2 * u * pull
             changes = (_decide if jax.default_backend() == "cpu" else _decide_unrolled)(between, hurdles, 2 * u)
-            signs = jnp.array([1, -1], v.dtype)[: block.shape[1], None]
+            signs = jnp.array([1, -1], v.dtype)[None, : block.shape[1], None]
             return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
 
         v = jax.lax.fori_loop(0, self.length, run_block, jnp.pad(spins.T.astype(ising.dtype), ((0, 1), (0, 0))))
@@ -93,8 +95,9 @@ class Sweep(Proposal):
         def one_move(matrix: jax.Array, sites: jax.Array) -> tuple[jax.Array, None]:
             target = states.at[:, sites].multiply(-1, mode="drop")
             partner = space.index(jnp.where(space.contains(target)[:, None], target, states))
-            chance = jax.nn.sigmoid(energies[partner] - energies)
-            return (matrix + matrix[:, partner]) * jnp.where(partner == jnp.arange(space.size), 0.5, chance), None
+            stays = partner == jnp.arange(space.size, dtype=partner.dtype)
+            chance = jnp.where(stays, 0.5, jax.nn.sigmoid(energies[partner] - energies))
+            return (matrix + matrix[:, partner]) * chance[None], None
 
         def add_route(route: jax.Array, total: jax.Array) -> jax.Array:
             def run_block(step: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -129,7 +132,7 @@ def _decide_unrolled(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -
         changes.append(jnp.where(taken, -size, 0))
         bits |= taken.astype(jnp.uint32) << k
     places = jnp.arange(len(between), dtype=jnp.uint32)[:, None]
-    return jnp.where(jax.lax.optimization_barrier(bits) >> places & 1, -twice, 0)
+    return jnp.where(jax.lax.optimization_barrier(bits)[None] >> places & 1, -twice, 0)
 
 
 def _logistic(seeds: list[jax.Array], step: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
+from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate.circuits import Circuit, Simulator
 from qsurrogate.circuits.rows import RowTable
@@ -90,7 +91,7 @@ class Trotter(Layered):
             raise InputError(f"`gamma` is a weight and must lie between 0 and 1, but is {gamma}.")
 
     def circuit(self, ising: Ising) -> Circuit:
-        phases = ising.scaled(self.gamma * self.dt * strength(ising, self.normalize))
+        phases = ising.scaled(product(self.gamma * self.dt, strength(ising, self.normalize)))
         return Circuit(phases, (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector)
 
 
@@ -125,7 +126,7 @@ class Schedule(Layered):
     @classmethod
     def ramp(cls, layers: int, normalize: bool = True, *, sector: Sector | None = None) -> Schedule:
         """The mixer grows toward the middle, as in reverse annealing. The angles round off those tuned at n = 6."""
-        places = jnp.arange(check_count("layers", layers))
+        places = jnp.arange(check_count("layers", layers), dtype=float)
         angles = jnp.where(places % 2, 0.45 if normalize else 0.19, 0.08 + 0.42 * (places + 1) / (layers + 1))
         return cls(angles, normalize, sector=sector)
 

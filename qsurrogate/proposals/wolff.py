@@ -32,7 +32,7 @@ class Wolff(Unconstrained):
             grown = carry[0] | (matmul(inside, sizes) - v * matmul(inside * v, ising.couplings) > thresholds)
             return grown, (grown != carry[0]).any()
 
-        seeds = jnp.arange(ising.n) == random_index(seed_key, (len(v), 1), ising.n)
+        seeds = jnp.arange(ising.n, dtype=jnp.int32)[None] == random_index(seed_key, (len(v), 1), ising.n)
         cluster = jax.lax.while_loop(lambda carry: carry[1], grow, (seeds, jnp.bool(True)))[0]
         return jnp.where(cluster, -spins, spins), memory
 
@@ -43,20 +43,20 @@ class Wolff(Unconstrained):
         everything, ising = np.arange(space.size), ising.astype(float)  # At low temperature, large terms cancel.
         members = (space.states() < 0).astype(ising.dtype)
         v = space.states()[: space.size // 2].astype(ising.dtype)
-        pairs = (members[:, :, None] * members[:, None] * ising.couplings).reshape(space.size, -1)
+        pairs = (members[:, :, None] * members[:, None] * ising.couplings[None]).reshape(space.size, -1)
         # Entry (S, v) is the log probability of no bond within S. A global flip of v changes no bond.
         within = matmul(pairs, (v[:, :, None] * v[:, None]).reshape(len(v), -1).T) / 2
         within -= jnp.abs(pairs).sum(1, keepdims=True) / 2
 
         def connect(connected: jax.Array, split: Any) -> tuple[jax.Array, None]:
             whole, parts = split
-            apart = connected[parts] * jnp.exp(within[whole] - within[parts] - within[whole ^ parts])
+            apart = connected[parts] * jnp.exp(within[whole][None] - within[parts] - within[whole ^ parts])
             return connected.at[whole].set(jnp.maximum(1 - apart.sum(0), 0)), None
 
         connected = jnp.ones_like(within)
         for splits in _splits(ising.n):
             connected = jax.lax.scan(connect, connected, splits)[0]
-        chances = members.mean(1)[:, None] * connected * jnp.exp(within[-1] - within - within[::-1])
+        chances = members.mean(1)[:, None] * connected * jnp.exp(within[-1:] - within - within[::-1])
         starts = jnp.asarray(everything)[:, None]
         return chances[starts ^ starts.T, jnp.minimum(starts, space.size - 1 - starts)]
 
