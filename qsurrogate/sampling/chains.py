@@ -99,10 +99,10 @@ def walk(
         own, shared = (chains.spins, walker.memory, walker.estimates), (moves, guide, kind, proposing)
         spins, correction, memory, estimates = on_each_device(offer, offer_key, own, shared)
         offered, differs = Chains(spins, log_density(spins)), (spins != chains.spins).any(1)
-        gain = offered.log_density - chains.log_density + correction
+        gain = offered.log_density - chains.log_density + correction.astype(float)
         moved = differs & (markov.accept(test_key, gain.astype(jnp.float32)) if tested else True)
         counts = Tally(1, moved, kind == 2, (kind == 2) & differs, (kind == 2) & moved, ~(offered[1] < jnp.inf))
-        tally = jax.tree.map(jnp.add, walker.tally, counts)
+        tally = jax.tree.map(lambda total, count: total + jnp.int32(count), walker.tally, counts)
         return Walker(offered.where(moved | ~differs, chains), tally, memory, chains, offered, estimates)
 
     return jax.lax.fori_loop(0, ends[2], one_pass, walker)

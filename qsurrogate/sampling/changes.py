@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import concrete
+from qsurrogate._promotion import product
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
 from qsurrogate.sampling import constants
@@ -94,4 +95,5 @@ def catch_up(
 def _still_true(ising: Ising, scouts: Chains) -> jax.Array:
     """How far an old φ predicts the target at the scouts that start at random, from 0 to 1."""
     guess, truth = -ising.energy(scouts.spins[::2]), scouts.log_density[::2]
-    return jnp.nan_to_num(jnp.mean((guess - guess.mean()) * (truth - truth.mean())) / jnp.var(guess)).clip(0, 1)
+    covariance = jnp.mean(product(guess - guess.mean(), truth - truth.mean()))
+    return jnp.nan_to_num(covariance / jnp.var(guess).astype(float)).clip(0, 1)

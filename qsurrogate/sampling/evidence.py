@@ -47,4 +47,4 @@ class Evidence(NamedTuple):
     def harms(self, log_density: jax.Array, values: jax.Array, log_partition: jax.Array) -> jax.Array:
         """The share of single configurations in the target, times the runs that a chain needs to leave them."""
         runs = jax.nn.relu(jnp.exp(jnp.minimum(values, constants.DWELL)) - jnp.exp(self.high))
-        return jnp.exp(log_density - self.centre - log_partition) * runs
+        return jnp.exp(log_density - self.centre - log_partition.astype(float)) * runs.astype(float)

@@ -37,11 +37,11 @@ class Explorers(NamedTuple):
         self, key: jax.Array, log_density: LogDensity, moves: Moves, guide: Guide, steps: jax.Array
     ) -> tuple[Explorers, jax.Array]:
         """After `steps` plain moves, and whether the model broke."""
-        tilt = constants.TILT * (self.climbing() & (self._kinds() < 3))
+        tilt = jnp.where(self.climbing() & (self._kinds() < 3), constants.TILT, 0)
         power = 1 + tilt
 
         def aim(spins: jax.Array, values: jax.Array | int) -> jax.Array:
-            return power * values + tilt * guide.ising.energy(spins)
+            return power * values + (tilt * guide.ising.energy(spins)).astype(float)
 
         start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))
         walker = walk(key, lambda spins: aim(spins, log_density(spins)), moves, guide, start, Rates(steps))

@@ -39,7 +39,7 @@ def hop(pairs: jax.Array, weights: jax.Array, key: jax.Array, spins: jax.Array) 
     """Exchanges one of the `pairs` whose spins differ, chosen by its weight."""
 
     def chances(spins: jax.Array) -> jax.Array:
-        return (spins.T[pairs[:, 0]] != spins.T[pairs[:, 1]]).T * weights
+        return jnp.where((spins.T[pairs[:, 0]] != spins.T[pairs[:, 1]]).T, weights[None], 0)
 
     proposed = flipped(spins, *jnp.asarray(pairs)[draw(key, chances(spins))].T)
     return proposed, jnp.log(chances(spins).sum(1) / chances(proposed).sum(1))
@@ -100,8 +100,8 @@ class Moves(Pytree):
         def favoured(key: jax.Array) -> tuple[jax.Array, jax.Array]:
             if not isinstance(move := self.favoured(key, spins), tuple) or jnp.shape(move[0]) != spins.shape:
                 raise InputError("`moves` must return new spins of the same shape, and a correction or None.")
-            correction = jnp.zeros(len(spins)) + (0 if move[1] is None else move[1])
-            return self._kept(spins, move[0].astype(spins.dtype)), correction.astype(jnp.float32)
+            correction = jnp.zeros(len(spins), jnp.float32) + jnp.float32(0 if move[1] is None else move[1])
+            return self._kept(spins, move[0].astype(spins.dtype)), correction
 
         if self.favoured is None:
             return small(key)
@@ -134,7 +134,8 @@ class Moves(Pytree):
         lots = drawn(jax.random.logistic, lot_key, (4, len(spins)), jnp.float32)
 
         def flip(lots: jax.Array, spins: jax.Array) -> jax.Array:
-            rise = ising.higher_energy(-spins) - ising.higher_energy(spins) - 2 * jnp.sum(spins * ising.fields, 1)
+            linear = jnp.sum(spins.astype(ising.dtype) * ising.fields[None], 1)
+            rise = ising.higher_energy(-spins) - ising.higher_energy(spins) - 2 * linear
             chosen = (lots > rise) & (blocks > 0)
             return self._kept(spins, jnp.where(chosen[:, None], -spins, spins))
 
@@ -156,7 +157,7 @@ class Moves(Pytree):
             return state._replace(spins=ends), carry[1].at[jnp.int32(cooling)].add(-ising.energy(noted))
 
         state, work = jax.lax.fori_loop(0, 2 * stages, stage, (state, jnp.zeros((2, len(spins)), jnp.float32)))
-        estimates = work / stages + math.log(self.space.size)
+        estimates = work / jnp.float32(stages) + math.log(self.space.size)
 
         def run() -> tuple[jax.Array, jax.Array]:
             return state.spins, work[0] - work[1]

@@ -47,11 +47,11 @@ class Peaks(NamedTuple):
         flips = np.arange(n + 1)[:, None]
         by_distance = np.logaddexp.reduce(flips * np.log(chances) + (n - flips) * np.log1p(-chances), 1)
         logs = jnp.asarray(by_distance - np.log(len(chances)), jnp.float32)[self.distances(spins).astype(jnp.int32)]
-        return jax.nn.logsumexp(logs + jnp.log(self._shares()), 1)
+        return jax.nn.logsumexp(logs + jnp.log(self._shares())[None], 1)
 
     def joined(self, others: Peaks) -> Peaks:
         """The highest of both, with no configuration twice."""
         both = Peaks(*map(jnp.concatenate, zip(self, others, strict=True)))
-        repeated = (jnp.tril(both.distances(both.spins) == 0, -1) & (both.log_density > -jnp.inf)).any(1)
+        repeated = (jnp.tril(both.distances(both.spins) == 0, -1) & (both.log_density[None] > -jnp.inf)).any(1)
         heights, best = jax.lax.top_k(jnp.where(repeated, -jnp.inf, both.log_density), len(self.spins))
         return Peaks(both.spins[best], heights)

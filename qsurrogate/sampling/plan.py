@@ -26,8 +26,8 @@ def rates(findings: Findings, guide: Guide, per_sweep: int) -> Rates:
     useless = wanted > n  # A whole sweep of plain moves would take fewer passes.
     share = jnp.where(useless, 1, jnp.minimum(findings.plain, 1))
     # If the longest runs remember their start, φ has modes of its own. Bridges then get as many sweeps as runs.
-    apart = (sweeps >= constants.MOST_SWEEPS) * sweeps / (2 * guide.stages)
-    bridges = jnp.minimum(jnp.maximum(apart, (guide.peaks.listed() > 0) * findings.bridges), 1)
+    apart = jnp.where(sweeps >= constants.MOST_SWEEPS, sweeps, 0) / (2 * guide.stages)
+    bridges = jnp.minimum(jnp.maximum(apart, jnp.where(guide.peaks.listed() > 0, findings.bridges, 0)), 1)
     return Rates(share * n, bridges, jnp.where(useless, 1, jnp.maximum(wanted, 1)))
 
 
@@ -61,7 +61,7 @@ def _memory(before: jax.Array, after: jax.Array) -> jax.Array:
         direction = centred @ direction @ centred
         return direction / jnp.linalg.norm(direction)
 
-    centred = jnp.concatenate([before, after]) - before.mean(0)
+    centred = jnp.concatenate([before, after]) - before.mean(0, keepdims=True)
     direction = jax.lax.fori_loop(0, 8, sharpen, centred[0])
     order = jnp.corrcoef((centred @ direction).reshape(2, -1) ** 2)[0, 1]
     return jnp.maximum(jnp.nan_to_num(overlap), jnp.nan_to_num(order))

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from qsurrogate import markov
 from qsurrogate._checks import check_count, check_finite, check_range, checked_edges, checked_log_psi, traced
 from qsurrogate._host import own_errors
+from qsurrogate._promotion import product, promoted
 from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import quick_key, standard_key
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
@@ -195,7 +196,7 @@ class Sampler(Pytree):
         @jax.jit
         def evaluate(params: Any, power: Any, spins: jax.Array) -> jax.Array:
             size = checked_log_psi(self.log_psi(params, spins), spins).real.astype(float)
-            return jnp.where(jnp.isneginf(size), size, power * size)
+            return jnp.where(jnp.isneginf(size), size, product(power, size))
 
         return functools.partial(evaluate, *jax.lax.stop_gradient((params, self.power)))
 
@@ -254,8 +255,8 @@ class Sampler(Pytree):
         start_key, chain_key = jax.random.split(key)
         state, memory = self.begin(start_key, state, params, steps, adapt)
         (spins, values), state, _ = self.advance(chain_key, state, memory, params, steps, steps)
-        sampled = values if self.second_test else -state.ising.energy(spins)
-        log_weights = jnp.where(values > -jnp.inf, values * (2 / self.power) - sampled, -jnp.inf)
+        sampled = values if self.second_test else -state.ising.energy(spins).astype(float)
+        log_weights = jnp.where(values > -jnp.inf, product(values, 2 / self.power) - sampled, -jnp.inf)
         log_weights = jnp.where(_faults(state).any(), jnp.nan, log_weights)
         return Batch(spins, jax.lax.stop_gradient(log_weights), self.diagnostics(state)), state
 
@@ -292,12 +293,12 @@ class Sampler(Pytree):
             rates = rates._replace(runs=1)
         elif moves.proposal:
             # Sweeps cost little beside a circuit, unless they make the second test reject it.
-            least = (rates.runs < 2) * 2 * CIRCUIT_SWEEPS * moves.sweep.blocks_per_sweep
+            least = jnp.where(rates.runs < 2, 2 * CIRCUIT_SWEEPS * moves.sweep.blocks_per_sweep, 0)
             guide = guide._replace(length=jnp.maximum(guide.length, least))
         if self.sweeps == 0 or not self.second_test:
             rates = Rates(0, 0, 1)
-        rates = rates._replace(bridges=jnp.maximum(rates.bridges, self.tempering))
-        return guide, Rates(*(jnp.float32(self.effort * rate) for rate in rates))
+        rates = rates._replace(bridges=jnp.maximum(rates.bridges, int(self.tempering)))
+        return guide, Rates(*(jnp.float32(product(self.effort, rate)) for rate in rates))
 
     def advance(
         self, key: jax.Array, state: State, memory: Any, params: Any, steps: Any, room: int
@@ -343,7 +344,7 @@ class Sampler(Pytree):
             moved=jnp.mean(tally.moved > 0),
             sweeps=2 * jnp.ceil(guide.length / 2) / self.surveyor.moves.sweep.blocks_per_sweep,
             passes=rates.plain + rates.bridges + rates.runs,
-            plain=rates.plain >= self.effort * self.space.n / 2,
+            plain=jnp.greater_equal(*promoted(rates.plain, self.effort * self.space.n / 2)),
             plain_moves=rates.plain,
             bridges=rates.bridges,
             peaks=guide.peaks.listed(),

@@ -42,7 +42,7 @@ class Surveyor(Pytree):
     def rates(self, survey: Survey) -> Rates:
         rates = plan.rates(survey.findings, survey.guide, self.moves.sweep.blocks_per_sweep)
         plain = rates.plain if self.moves.runs_suffice else self.moves.space.n
-        return Rates(plain, rates.bridges * self.moves.can_bridge, rates.runs)
+        return Rates(plain, rates.bridges * int(self.moves.can_bridge), rates.runs)
 
     def survey(self, key: jax.Array, log_density: LogDensity, start: Survey, abrupt: Any, steps: Any) -> Survey:
         """One round, in which explorers make at least `steps` moves, or no round if that is 0.
@@ -57,16 +57,16 @@ class Surveyor(Pytree):
             plain = jnp.where(abrupt, n, usual.plain)
             # In the search, any need for bridges is met in full, and one comes first to estimate log Σφ.
             needed = (left == search) | (usual.bridges > 0) | (found.guide.peaks.listed() > 0)
-            bridges = jnp.where(abrupt, needed, usual.bridges)
-            rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges * self.moves.can_bridge, 1)
-            exploring = jnp.where(abrupt, n * ~fitting, steps + plain)
+            bridges = jnp.where(abrupt, jnp.float32(needed), usual.bridges)
+            rates = Rates(constants.SCOUT_SHARE * (plain + 1), bridges * int(self.moves.can_bridge), 1)
+            exploring = jnp.where(abrupt, jnp.where(fitting, 0, n), jnp.float32(steps) + plain)
             found, news = self._round(jax.random.fold_in(key, number), log_density, found, rates, exploring)
             improved = fitting & (found.findings.error < best)
             left = jnp.where(improved, search + constants.PATIENCE, left - 1)
             left = jnp.where(abrupt & news, jnp.maximum(left, constants.PATIENCE), left)
             return number + 1, left.astype(jnp.int32), jnp.minimum(best, found.findings.error), found
 
-        left = jnp.where(abrupt, search + constants.PATIENCE, steps > 0).astype(jnp.int32)
+        left = jnp.where(abrupt, search + constants.PATIENCE, jnp.int32(steps > 0))
         return jax.lax.while_loop(
             lambda carry: (carry[0] < _MOST_ROUNDS) & (carry[1] > 0) & ~carry[3].broken,
             advance,
@@ -91,9 +91,9 @@ class Surveyor(Pytree):
         explained = kappa - jax.nn.softplus(chances[1] - chances[0]) <= seen.high
         # An explorer counts for more the longer plain moves leave it in a hole, whose weight scouts may not show yet.
         overdue = jnp.concatenate([jnp.ones(len(seen.scouts), jnp.float32), explorers.ages])
-        sightings = (kappa > seen.high) * jax.nn.relu(overdue) / len(seen.scouts) / constants.FULL_WEIGHT
+        sightings = jnp.where(kappa > seen.high, jax.nn.relu(overdue), 0) / len(seen.scouts) / constants.FULL_WEIGHT
         listed = seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum() / constants.FULL_HARM
-        needs = jnp.stack([sightings.sum(), jnp.sum(sightings * explained)]) + listed.astype(jnp.float32)
+        needs = jnp.stack([sightings.sum(), sightings.sum(where=explained)]) + listed.astype(jnp.float32)
         needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack(old.findings[-2:]), 2)
         unexplained, arrived = ~explained[len(seen.scouts) :], old.explorers.climbing() & ~explorers.climbing()
         peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained, jnp.mean(walker.chains[1]))
