@@ -19,10 +19,11 @@ import qsurrogate as qs
 
 class Planted(nn.Module):
     def __call__(self, v):
-        p = self.variables["params"]
-        differs = v != p["pattern"]
-        a, b = jnp.sum(differs & (p["part"] > 0), -1), jnp.sum(differs & (p["part"] == 0), -1)
-        return (jnp.sum(p["bonds"] * v * jnp.roll(v, -1, -1), -1) + p["table"][a, b]) / 2
+        p, v = self.variables["params"], v.astype(float)
+        pattern, part, bonds = (jnp.broadcast_to(p[name], v.shape) for name in ("pattern", "part", "bonds"))
+        differs = v != pattern
+        a, b = jnp.sum(differs & (part > 0), -1), jnp.sum(differs & (part == 0), -1)
+        return (jnp.sum(bonds * v * jnp.roll(v, -1, -1), -1) + p["table"][a, b]) / 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._checks import check_shape
+from qsurrogate._promotion import common_type, product, promoted
 from qsurrogate._pytree import Pytree
 from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import acceptance, check_arguments
@@ -43,7 +44,7 @@ class CoinWalk(Pytree):
 
     def scaled(self, factor: jax.Array) -> CoinWalk:
         """The walk at inverse temperature `factor`."""
-        return self.replace(rises=(factor * self.rises).astype(self.rises.dtype))
+        return self.replace(rises=product(factor, self.rises).astype(self.rises.dtype))
 
     def lift(self, amplitudes: jax.Array) -> jax.Array:
         """The state with these amplitudes and both other registers at their start. That of √φ is stationary."""
@@ -58,7 +59,7 @@ class CoinWalk(Pytree):
 
     def average(self, state: jax.Array, count: int | jax.Array) -> jax.Array:
         """(1 + U + … + U^(count−1)) · state / count: what phase estimation leaves when it reads zero."""
-        return _run(self, state, count)[1] / count
+        return jnp.divide(*promoted(_run(self, state, count)[1], count))
 
     def probabilities(self, state: jax.Array) -> jax.Array:
         """The distribution of the configuration."""
@@ -82,5 +83,6 @@ def _run(walk: CoinWalk, state: jax.Array, count: jax.Array) -> tuple[jax.Array,
         tails, heads = cos * stay + sin * go, cos * go - sin * stay
         return jnp.stack([2 * tails.mean(1, keepdims=True) - tails, -heads]), total + carry[0]
 
-    state = state.astype(jnp.result_type(state, sin))
+    state = state.astype(common_type(state, sin))
+    state, sin, cos = promoted(state, sin, cos)
     return jax.lax.fori_loop(0, count, once, (state, jnp.zeros_like(state)))

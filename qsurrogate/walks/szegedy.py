@@ -10,6 +10,7 @@ from jax.experimental.sparse import BCOO
 from scipy import sparse
 
 from qsurrogate._checks import check_count, check_shape, traced
+from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.markov.spectra import discriminant, host_moduli, largest_moduli, safe_sqrt
@@ -51,7 +52,7 @@ class Szegedy(Pytree):
         size, rows, columns, values = _entries(transitions)
         ahead, behind = rows.astype(np.int64) * size + columns, columns.astype(np.int64) * size + rows
         edges, places = np.unique(np.concatenate([ahead, behind]), return_inverse=True)
-        empty = jnp.zeros(len(edges), jnp.result_type(values, jnp.float32))
+        empty = jnp.zeros(len(edges), common_type(values, jnp.float32))
         forward, backward = (safe_sqrt(empty.at[part].add(values)) for part in np.split(places, 2))
         ends = [jnp.asarray(end, jnp.int32) for end in np.divmod(edges, size)]
         self._set(size=size, rows=ends[0], columns=ends[1], forward=forward, backward=backward)
@@ -59,12 +60,12 @@ class Szegedy(Pytree):
     def lift(self, amplitudes: jax.Array) -> jax.Array:
         """A · amplitudes: from one amplitude for each state of the chain to a state of the walk."""
         check_shape("amplitudes", amplitudes := jnp.asarray(amplitudes), (self.size,))
-        return self.forward * amplitudes[self.rows]
+        return product(self.forward, amplitudes[self.rows])
 
     def step(self, state: jax.Array, count: int = 1) -> jax.Array:
         """W applied `count` times."""
         check_shape("state", state := jnp.asarray(state), self.rows.shape)
-        return _steps(self, state.astype(jnp.result_type(state, self.forward)), check_count("count", count, 0))
+        return _steps(self, state.astype(common_type(state, self.forward)), check_count("count", count, 0))
 
     def probabilities(self, state: jax.Array) -> jax.Array:
         """The distribution of the first register."""
@@ -99,10 +100,10 @@ class Szegedy(Pytree):
         order = jnp.argsort(-jnp.abs(values))
         values, vectors, phases = values[order], vectors[:, order], phase_gap_of(1 - jnp.abs(values[order]))
         first = self.forward[:, None] * vectors[self.rows]
-        second = self.backward[:, None] * vectors[self.columns] * jnp.where(values < 0, -1, 1)
+        second = self.backward[:, None] * vectors[self.columns] * jnp.where(values < 0, -1, 1)[None]
         fixed = 1 - jnp.abs(values) < self._rounding()
-        mixed = jnp.where(fixed, first, first - jnp.exp(0.5j * phases) * second)
-        return jnp.where(fixed, 0, phases), mixed / jnp.linalg.norm(mixed, axis=0)
+        mixed = jnp.where(fixed[None], first, first - jnp.exp(0.5j * phases)[None] * second)
+        return jnp.where(fixed, 0, phases), mixed / jnp.linalg.norm(mixed, axis=0, keepdims=True)
 
     def _rounding(self) -> float:
         return 64 * float(jnp.finfo(self.forward.dtype).eps)
@@ -132,8 +133,8 @@ class Szegedy(Pytree):
 @jax.jit(static_argnums=2)
 def _steps(walk: Szegedy, state: jax.Array, count: int) -> jax.Array:
     def reflect(state: jax.Array, roots: jax.Array, ends: jax.Array) -> jax.Array:
-        overlaps = jax.ops.segment_sum(roots * state, ends, walk.size, mode="promise_in_bounds")
-        return 2 * roots * overlaps.at[ends].get(mode="promise_in_bounds", wrap_negative_indices=False) - state
+        overlaps = jax.ops.segment_sum(product(roots, state), ends, walk.size, mode="promise_in_bounds")
+        return product(2 * roots, overlaps.at[ends].get(mode="promise_in_bounds", wrap_negative_indices=False)) - state
 
     def once(_: Any, state: jax.Array) -> jax.Array:
         return reflect(reflect(state, walk.forward, walk.rows), walk.backward, walk.columns)

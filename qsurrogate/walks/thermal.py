@@ -64,10 +64,10 @@ class Machine(NamedTuple):
         return cls(*map(jnp.asarray, (moves, *parts, float(beta))))
 
     def estimate(self, state: jax.Array) -> jax.Array:
-        return jnp.fft.fft(state * self.evolution, norm="ortho") if len(self.window) > 1 else state
+        return jnp.fft.fft(state * self.evolution[None], norm="ortho") if len(self.window) > 1 else state
 
     def unestimate(self, state: jax.Array) -> jax.Array:
-        return jnp.fft.ifft(state, norm="ortho") * self.evolution.conj() if len(self.window) > 1 else state
+        return jnp.fft.ifft(state, norm="ortho") * self.evolution[None].conj() if len(self.window) > 1 else state
 
 
 def _pick(lot: jax.Array, weights: jax.Array) -> jax.Array:
@@ -78,27 +78,27 @@ def _pick(lot: jax.Array, weights: jax.Array) -> jax.Array:
 def _measure(lot: jax.Array, state: jax.Array, inside: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The outcome of the projector onto the entries `inside`, and the state that it leaves."""
     weights = state.real**2 + state.imag**2
-    yes, no = jnp.sum(weights * inside), jnp.sum(weights * ~inside)
+    yes, no = weights.sum(where=inside), weights.sum(where=~inside)
     outcome = lot * (yes + no) < yes
-    return outcome, state * (inside == outcome) * jax.lax.rsqrt(jnp.where(outcome, yes, no))
+    return outcome, jnp.where(inside == outcome, state, 0) * jax.lax.rsqrt(jnp.where(outcome, yes, no))
 
 
 def _read(machine: Machine, lot: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Measures the bit and the register of an estimated state. Returns the reading and the system."""
     bit, level, outcome = jnp.unravel_index(_pick(lot, jnp.abs(state) ** 2), state.shape)
     reading = machine.readings[level, outcome]
-    system = state[bit, :, outcome] * (jnp.abs(machine.readings[:, outcome] - reading) <= machine.tolerance)
+    system = jnp.where(jnp.abs(machine.readings[:, outcome] - reading) <= machine.tolerance, state[bit, :, outcome], 0)
     return reading, system / jnp.linalg.norm(system)
 
 
 def step(machine: Machine, max_rounds: Any, system: jax.Array, key: jax.Array) -> tuple[jax.Array, Thermal]:
     """Reads the energy, moves, measures the bit, and undoes a rejection."""
     move_key, lot_key, undo_key = jax.random.split(key, 3)
-    lots = jax.random.uniform(lot_key, (3,))
-    energy, system = _read(machine, lots[0], machine.estimate(system[None, :, None] * machine.window))
+    lots, window = jax.random.uniform(lot_key, (3,)), machine.window[None, None]
+    energy, system = _read(machine, lots[0], machine.estimate(system[None, :, None] * window))
     move = machine.moves[random_index(move_key, (), len(machine.moves))]
     yes = acceptance(machine.beta * (machine.readings - energy) / 2)
-    no, same = jnp.sqrt(1 - yes**2), jnp.abs(machine.readings - energy) <= machine.tolerance
+    no, same = jnp.sqrt(1 - yes**2), jnp.abs(machine.readings[None] - energy) <= machine.tolerance
     bit = jnp.arange(2)[:, None, None] == 1
 
     def coin(state: jax.Array) -> jax.Array:
@@ -119,7 +119,7 @@ def step(machine: Machine, max_rounds: Any, system: jax.Array, key: jax.Array) -
         )
         return rounds + 1, restored, state
 
-    accepted, state = _measure(lots[1], forward(~bit * system[:, None] * machine.window), bit)
+    accepted, state = _measure(lots[1], forward(jnp.where(bit, 0, system[None, :, None]) * window), bit)
     rounds, done, state = jax.lax.while_loop(
         lambda carry: ~carry[1] & (carry[0] <= max_rounds), alternate, (jnp.int32(0), accepted, state)
     )
