@@ -5,7 +5,8 @@ python benchmarks/verdicts.py [--seeds FIRST COUNT] [--verbose] [family ...]
 A run's true energy is the full sum of the state that it returns. What its model reaches is the lowest of that and of
 descents by full summation: one from that state, and three from fits to the exact ground state. The margin is the
 model's own distance from the ground energy, and at least 3e-4 of the standard deviation of the spectrum. A run has
-reached the ground state within one margin of its model, and is far beyond three.
+reached the ground state within one margin of its model, and is far beyond three. Every fourth run starts at a fit to
+the first excited state.
 """
 
 import argparse
@@ -57,11 +58,22 @@ def descended(log_psi, variables, states, matrix, rate):
     return jnp.nanmin(energies), unravel(vectors[jnp.nanargmin(energies)])
 
 
+def fitted(setup, state, seed):
+    """Variables whose ψ is close to `state`."""
+    projector, fresh = jnp.outer(state, state.conj()), setup.initial_variables(jax.random.key(1000 + seed))
+    return descended(setup.log_psi, fresh, setup.hamiltonian.space.states(), -projector, 0.3)[1]
+
+
+def excited(setup, seed):
+    """A bad start: a fit to the first excited state, unless the space is too large."""
+    if setup.hamiltonian.space.size > 1024:
+        return None
+    levels, vectors = np.linalg.eigh(qs.vmc.sparse_matrix(setup.hamiltonian).toarray())
+    return fitted(setup, vectors[:, np.argmax(levels > levels[0] + 1e-3 * levels.std())], seed)
+
+
 def reach(setup, variables, matrix, levels, ground):
-    states, starts = setup.hamiltonian.space.states(), [variables]
-    for seed in range(3):
-        fresh = setup.initial_variables(jax.random.key(1000 + seed))
-        starts.append(descended(setup.log_psi, fresh, states, -np.outer(ground, ground.conj()), 0.3)[1])
+    states, starts = setup.hamiltonian.space.states(), [variables, *(fitted(setup, ground, seed) for seed in range(3))]
     return min(float(descended(setup.log_psi, start, states, matrix, 2 / np.ptp(levels))[0]) for start in starts)
 
 
@@ -70,8 +82,9 @@ def outcome(name, seed, verbose):
         return FAMILIES[name](np.random.default_rng([seed, list(FAMILIES).index(name)]))
 
     with jax.enable_x64(name != "single_precision"):
-        setup, start = built(), time.perf_counter()
-        result = qs.vmc.train(jax.random.key(seed), setup)
+        setup = built()
+        variables, start = excited(setup, seed) if seed % 4 == 3 else None, time.perf_counter()
+        result = qs.vmc.train(jax.random.key(seed), setup, variables)
         taken, variables = time.perf_counter() - start, jax.device_get(result.variables)
     setup = built() if name == "single_precision" else setup
     variables = jax.tree.map(lambda leaf: leaf.astype(np.result_type(leaf, float)), variables)
@@ -83,9 +96,14 @@ def outcome(name, seed, verbose):
     lowest, floor = levels[0], 3e-4 * levels.std()
     if true - lowest > floor and name != "classical_glass":
         lowest = min(true, reach(setup, variables, matrix, levels, vectors[:, 0]))
-    margins, deviation = (true - lowest) / max(floor, lowest - levels[0]), (result.energy.mean - true) / result.energy.error
+    margins, deviation = (
+        (true - lowest) / max(floor, lowest - levels[0]),
+        (result.energy.mean - true) / result.energy.error,
+    )
     if verbose:
-        attempts = " ".join(f"{a.kind[:3]}@{a.first}{a.outcome[:1]}{(a.energy or np.nan) - levels[0]:.0e}" for a in result.attempts)
+        attempts = " ".join(
+            f"{a.kind[:3]}@{a.first}{a.outcome[:1]}{(a.energy or np.nan) - levels[0]:.0e}" for a in result.attempts
+        )
         print(
             f"{name} {seed}: {taken:.0f} s, above {true - levels[0]:.1e}, model {lowest - levels[0]:.0e}, {margins:.1f} margins, "
             f"{deviation:+.1f} bars, variance {result.energy.variance:.0e}, {result.history['undone'].sum()} undone, "

@@ -52,7 +52,13 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         type=_number(float, 0, 64),
         help="hidden units for each spin; default: 2, or 1 past 4096 states",
     )
-    group.add_argument("--max-steps", type=_number(int, 1), default=3000, help="default: 3000")
+    group.add_argument("--max-steps", type=_number(int, 1), default=10_000, help="of all attempts; default: 10000")
+    group.add_argument(
+        "--restarts",
+        type=_number(int, 0),
+        default=8,
+        help="the most attempts from other starts, which challenge the result; default: 8",
+    )
 
 
 def _add_electrons(group: Any) -> None:

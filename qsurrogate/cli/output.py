@@ -53,7 +53,7 @@ def bar(options: argparse.Namespace, **settings: Any) -> tqdm.tqdm:
 
 @contextlib.contextmanager
 def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, vmc.Info], None]]:
-    with bar(options, desc="compiling", total=options.max_steps, unit="step") as shown:
+    with bar(options, desc="compiling", unit="step") as shown:
 
         def advance(done: int, info: vmc.Info) -> None:
             shown.set_description(f"energy {info.energy:.6f}", refresh=False)
@@ -74,7 +74,12 @@ def figures(result: vmc.Result, variational: float | None, exact: float | None) 
         "extrapolated_error": result.extrapolation.error,
     }
     finite = {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
-    return finite | {"converged": result.converged, "steps": len(result.history["energy"])}
+    return finite | {"converged": result.converged, "reason": result.reason, "steps": len(result.history["energy"])}
+
+
+def failure(result: vmc.Result, where: str = "") -> str:
+    advice = " Raise --max-steps." * (not result.attempts[-1].outcome)
+    return f"qsurrogate: not converged{where}: {result.reason}.{advice}"
 
 
 def print_json(record: dict[str, Any]) -> None:

@@ -38,7 +38,7 @@ def main(options: argparse.Namespace) -> bool:
             raise
     _report(options, system, setup, result)
     if not result.converged:
-        print(f"qsurrogate: not converged: {result.reason}.", file=sys.stderr)
+        print(output.failure(result), file=sys.stderr)
     return result.converged
 
 
@@ -59,6 +59,7 @@ def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
                 jax.random.key(options.seed),
                 setup,
                 max_steps=options.max_steps,
+                restarts=options.restarts,
                 checkpoint=folder,
                 checkpoint_seconds=30 if options.checkpoint else None,
                 callback=advance,

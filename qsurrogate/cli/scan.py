@@ -24,7 +24,7 @@ def main(options: argparse.Namespace) -> bool:
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
     header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}"
     with output.bar(options, total=len(values), unit="geometry") as shown:
-        for point in chemistry.scan(key, integrals, values, setup, max_steps=options.max_steps):
+        for point in chemistry.scan(key, integrals, values, setup, max_steps=options.max_steps, restarts=options.restarts):
             points.append(point)
             shown.update()
             if not options.json:
@@ -43,6 +43,7 @@ def main(options: argparse.Namespace) -> bool:
         ]
         output.print_json({"system": options.system, "seed": options.seed, "points": rows})
     output.save_plot(options, "scan", points, f"{name}, {unit}", options.system)
-    if failed := [f"{point.value:g}" for point in points if not point.result.converged]:
-        print(f"qsurrogate: not converged at {name} {', '.join(failed)}. Raise --max-steps.", file=sys.stderr)
+    failed = [point for point in points if not point.result.converged]
+    for point in failed:
+        print(output.failure(point.result, f" at {name} {point.value:g}"), file=sys.stderr)
     return not failed

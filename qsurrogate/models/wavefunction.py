@@ -43,7 +43,7 @@ def functional(model: Any) -> tuple[Any, Any]:
         return model, None
     if isinstance(model, type) or not callable(model):
         raise InputError(
-            f"`model` must be a Flax module such as `qs.RBM()`, or a function of parameters and spins, but is {model!r}."
+            f"`model` must be a Flax module such as `qs.RBM()`, or a function log_psi(params, spins), but is {model!r}."
         )
     if not isinstance(model, nnx.Module):
         return Plain(model), None

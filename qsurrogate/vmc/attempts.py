@@ -19,7 +19,7 @@ from qsurrogate.vmc.stopping import level
 from qsurrogate.vmc.verification import Verified, verify
 
 _MOST_UNDONE = 20  # in a row
-_KICK = 0.15  # the standard deviation that a restart adds to log ψ, over √n
+_KICK = 0.15  # the standard deviation that a restart adds to log ψ, over √n; every second one adds twice that
 _PULL = 2  # the penalty of one step from a sector, over the unit of energy and √n
 
 
@@ -70,7 +70,7 @@ class Runner:
     def _stepped(self, run: Run) -> Run:
         search, pull = run.search, self.pull
         if pull and search.now.target and not search.leading:
-            pull = pull.toward(search.now.target, _PULL * self.referee(search, 1).unit / np.sqrt(search.sites))
+            pull = pull.toward(search.now.target, _PULL * self.referee(search, run.done).unit / np.sqrt(search.sites))
         key = jax.random.fold_in(self.keys["step"], run.done)
         state, info = step(key, self.setup.replace(pull=pull), run.state, search.scale(run.done))
         self.infos.append([value.item() for value in jax.device_get(info)])
@@ -90,7 +90,8 @@ class Runner:
         if search.over:
             return run._replace(search=search)
         key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
-        variables = run.best if kind in ("retry", "close") else self._another_start(key, run.best, kind == "restart")
+        kick = _KICK * (2 - search.count("restart") % 2) * (kind == "restart")
+        variables = run.best if kind in ("retry", "close") else self._another_start(key, run.best, kick)
         return run._replace(state=unsettled(key, self.setup, variables), search=search)
 
     def concluded(self, run: Run, challenger: bool) -> Run:
@@ -135,11 +136,11 @@ class Runner:
         labels = {pull.label(target) for target in tried}
         return [target for target in targets if pull.label(target) not in labels]
 
-    def _another_start(self, key: jax.Array, like: Any, kicked: bool) -> Any:
+    def _another_start(self, key: jax.Array, like: Any, kick: float) -> Any:
         """Random variables, or the run's first if the model cannot make any."""
         own = isinstance(self.setup.model, Plain) or self.setup.variables
         start = unsettled(key, self.setup, self.variables if own else None).variables
-        return _kicked(key, self.setup, like, self.setup.wavefunction(start).params, _KICK if kicked else 0.0)
+        return _kicked(key, self.setup, like, self.setup.wavefunction(start).params, kick)
 
 
 @jax.jit

@@ -99,7 +99,7 @@ def overlap(
         log_chi, other_params, other_batch: the other. Its batch must be drawn with another key.
 
     Returns:
-        An `Estimate` of real scalars, whose `variance` is F(1 − F). It can be differentiated in both sets of parameters.
+        An `Estimate` of real scalars, whose `variance` is F(1 − F). Both sets of parameters are differentiable.
 
     Example:
         >>> import qsurrogate as qs

@@ -22,7 +22,7 @@ from qsurrogate.vmc.steps import history, unsettled
 from qsurrogate.vmc.storage import Folder
 
 FORMAT = 4
-_SAMPLER = ("sampler-", "fallback-2-")  # how the names of its arrays start
+_SAMPLER = ("sampler-", "fallback-2-", "watched")  # how the names of its arrays start
 
 
 class Saved(NamedTuple):

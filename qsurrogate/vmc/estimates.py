@@ -1,5 +1,7 @@
 """Weighted means, and error bars that account for autocorrelation, weights and chains that do not mix."""
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 from qsurrogate.sampling.constants import BURN_IN
 
 _PIECES = 8  # into which a lone chain is cut
+_HEAVIEST_TAIL = 0.85  # a tail index of 1 would put all weight out of sight
 _SIGNIFICANT = 2.5  # standard errors. Eight chains can show 2.8 at most
 
 
@@ -47,8 +50,10 @@ def estimate(values: jax.Array, log_weights: jax.Array, floor: Any = 0.0, *, rea
 
     weights, deviations = jax.lax.stop_gradient((weights, deviations.real if real else deviations))
     residuals, floor = times(weights, deviations), jax.lax.stop_gradient(jnp.asarray(floor, weights.dtype))
-    error = jnp.hypot(jnp.hypot(_jackknife(residuals, weights), _unmixed(residuals)), floor)
     spread = jnp.sum(abs(residuals) * abs(deviations))
+    unseen = _unseen_share(weights) * 2 * jnp.sqrt(spread)  # Such samples are far out in value too.
+    parts = _jackknife(residuals, weights), _unmixed(residuals), unseen, floor
+    error = functools.reduce(jnp.hypot, parts)
     effective = jnp.where((error > 0) & (spread > 0), spread / error**2, 1 / jnp.sum(weights**2))
     return Estimate(mean, error, variance, effective)
 
@@ -79,3 +84,12 @@ def _unmixed(residuals: jax.Array) -> jax.Array:
     # The far pair is half a chain further apart than the near ones, and a burn-in came before the chain.
     kept = jnp.minimum(far.mean() / near.mean(), 1) ** (1 + 2 * BURN_IN / steps)
     return jnp.where(shown, jnp.sqrt(far.mean()) * kept, 0)
+
+
+def _unseen_share(weights: jax.Array) -> jax.Array:
+    """Of weights too large to have been drawn, if the largest √N follow a Pareto law of index k."""
+    count = max(1, math.isqrt(weights.size) - 1)
+    top = jax.lax.top_k(weights.ravel(), min(count + 1, weights.size))[0]
+    index = jnp.minimum(jnp.nan_to_num(jnp.mean(jnp.log(top[:count] / top[-1]))), _HEAVIEST_TAIL)
+    unseen = top[-1] * count**index * index / (1 - index)
+    return unseen / (1 + unseen)

@@ -31,7 +31,8 @@ def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> 
         batches: how many times the samples of a training step are drawn.
 
     Returns:
-        One batch, whose spins have shape (chains, batches × steps, n). It goes with `setup.log_psi` and `state.variables`.
+        One batch, whose spins have shape (chains, batches × steps, n).
+        It goes with `setup.log_psi` and `state.variables`.
 
     Example:
         >>> import qsurrogate as qs

@@ -51,7 +51,9 @@ class NaturalGradient(Pytree):
         vector = tangent_type(psi).ravel(psi)[0]
         return NaturalState(jnp.int32(0), jnp.zeros((), vector.real.dtype), jnp.zeros_like(vector))
 
-    def update(self, state: NaturalState, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any) -> tuple[Any, NaturalState]:
+    def update(
+        self, state: NaturalState, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any
+    ) -> tuple[Any, NaturalState]:
         weights, deviations = batch.deviations()
         real = state.rate.dtype
         spread = jnp.sqrt(jnp.sum(squared(times(jnp.sqrt(weights), deviations)))).astype(real)

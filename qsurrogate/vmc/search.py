@@ -20,6 +20,7 @@ CHECK_EVERY = 10  # steps
 _RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
 _NEAR = 30  # tolerances, within which two attempts have the same energy
 _AGREEING = 2  # other attempts that must come to the best energy
+_PATIENCE = 100  # the least steps before a restart is given up
 _RETRIES = 2  # from a state that raises a doubt
 _COLLAPSED = 0.05  # the least caution of a step that still works
 _STEEP = 0.02  # the share of the variance that the gradient may explain at a minimum
@@ -71,13 +72,11 @@ class Search:
         return self.attempts[-1]
 
     def scale(self, number: int) -> float:
-        """Of step `number`."""
-        gentle = (
-            0.0 if self.now.kind == "close" else 0.5 ** self.count("retry", self.era) if self.now.kind == "retry" else 1
-        )
-        return gentle * (
-            1.0 if self.plateau is None or self.end is None else (self.end - number) / (self.end - self.plateau)
-        )
+        """Of step `number`. Each retry is gentler than the last."""
+        size = {"close": 0.0, "retry": 0.5 ** self.count("retry", self.era)}.get(self.now.kind, 1.0)
+        if self.plateau is None or self.end is None:
+            return size
+        return size * (self.end - number) / (self.end - self.plateau)
 
     def count(self, kind: str, since: int = 0) -> int:
         return sum(attempt.kind == kind for attempt in self.attempts[since:])
@@ -123,7 +122,7 @@ class Referee(NamedTuple):
             low = search.best.energy.mean - self.margin(search.best.energy)
             if level(steps) < low:
                 search = search.changed(leading=True)
-            elif prospect(steps) > low and (self.near(level(steps)) or not self.near(prospect(steps))):
+            elif prospect(steps) > low and (self.near(level(steps)) or self.hopeless(search.best)):
                 return search.changed(end=done)
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
@@ -132,6 +131,17 @@ class Referee(NamedTuple):
             return search.changed(end=done, trouble="its energy rose again, and stayed there")
         cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0
         return search if found is Verdict.GO_ON else search.changed(plateau=done, end=done + cooling)
+
+    def hopeless(self, best: Verified) -> bool:
+        """Whether a challenger is unlikely even to match the best state."""
+        search, steps = self.search, self.steps
+        if search.now.target and search.now.target != best.typical:
+            # An eigenvalue lies within one standard deviation of any energy.
+            return not self.near(prospect(steps) - np.sqrt(np.nanmedian(steps["variance"][-5:])))
+        # Beside a higher eigenstate a descent can rest for long, so it gets as many steps as the best one needed.
+        own = history(self.infos[search.attempts[search.era].first :])["energy"]
+        needed = np.argmax(own <= best.energy.mean + self.margin(best.energy))
+        return len(steps["energy"]) >= max(needed, _PATIENCE) and not self.near(prospect(steps))
 
     def near(self, energy: float) -> bool:
         """Whether it is the same as the best, or lower."""
@@ -160,14 +170,16 @@ class Referee(NamedTuple):
         outcome = "same" if self.near(energy) else "higher"
         if found and search.now.kind == "close":
             search = search.changed(best=found, doubt=search.doubt or doubt)
-        elif found and (
-            not best
-            or _lower(found.energy, best.energy, 0 if search.now.kind != "retry" else -self.margin(best.energy))
-        ):
+        elif found and (not best or self.replaces(found.energy, best.energy)):
             if not best or not energy >= best.energy.mean - self.margin(found.energy):
                 search, outcome = search.changed(era=number), "best"
             search = search.changed(best=found, holder=number, doubt=doubt)
         return search.changed(attempts=(*search.attempts[:-1], search.now._replace(outcome=outcome, energy=energy)))
+
+    def replaces(self, energy: Estimate, best: Estimate) -> bool:
+        """A challenger must be surely lower, and a retry no higher. NaN is above all."""
+        allowed = self.margin(best) if self.search.now.kind == "retry" else -2 * np.hypot(energy.error, best.error)
+        return bool(np.isfinite(energy).all()) and not energy.mean > best.mean + allowed
 
     def agreeing(self) -> int:
         return sum(
@@ -175,7 +187,7 @@ class Referee(NamedTuple):
         )
 
     def following(self, sectors: Callable[[Verified, list[Any]], list[Any]]) -> Search:
-        """With the next attempt, if one is needed. `sectors` gives those to try beside a state, but for some targets."""
+        """With the next attempt, if one is needed. `sectors` lists those beside a state that have not been tried."""
         search, done = self.search, len(self.infos)
         fresh = search.changed(plateau=None, end=None, trouble=None, record=None, leading=False)
 
@@ -215,8 +227,3 @@ def labelled(infos: list[list[Any]], attempts: Sequence[Attempt]) -> History:
     """The history, with the number of each step's attempt."""
     firsts = [attempt.first for attempt in attempts]
     return history(infos) | {"attempt": np.searchsorted(firsts, np.arange(len(infos)), "right") - 1}
-
-
-def _lower(energy: Estimate, best: Estimate, by: float) -> bool:
-    """NaN is above all."""
-    return bool(np.isfinite(energy).all()) and not energy.mean + 2 * energy.error >= best.mean - by

@@ -90,7 +90,9 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[
 
 
 @jax.jit
-def _update(key: jax.Array, setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any) -> tuple[State, Info]:
+def _update(
+    key: jax.Array, setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any
+) -> tuple[State, Info]:
     psi = setup.wavefunction(state.variables)
     if setup.pull:
         batch = batch._replace(local_energies=batch.local_energies + setup.pull(batch.distinct.spins).astype(complex))

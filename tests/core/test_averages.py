@@ -196,8 +196,14 @@ def test_overlaps_between_states_of_different_spaces_and_norms():
 @pytest.mark.parametrize(("space", "axes"), [(SPACE, "XZ"), (SECTOR, "Y"), (SPACE, "Z")])
 def test_two_point_functions(space, axes):
     params = models()[1][1]
-    batch, positions, waves = everything(phased, params, space), np.mgrid[:2, :2].reshape(2, 4).T, [[0, 1.0], [2, np.pi]]
-    pairs = np.array([[sum(pauli(N, {i: a}) @ pauli(N, {j: a}) for a in axes) for j in range(N)] for i in range(N)], complex)
+    batch, positions, waves = (
+        everything(phased, params, space),
+        np.mgrid[:2, :2].reshape(2, 4).T,
+        [[0, 1.0], [2, np.pi]],
+    )
+    pairs = np.array(
+        [[sum(pauli(N, {i: a}) @ pauli(N, {j: a}) for a in axes) for j in range(N)] for i in range(N)], complex
+    )
     phases = np.exp(1j * positions @ np.transpose(waves))
 
     def summed(params):
@@ -263,7 +269,7 @@ def test_two_sigma_covers_the_truth(case):
     values, log_weights, truth = map(np.array, zip(*(case(np.random.default_rng(k)) for k in range(400)), strict=True))
     found = jax.jit(jax.vmap(estimate))(values, log_weights)
     misses, errors = abs(np.asarray(found.mean) - truth), np.asarray(found.error)
-    assert np.mean(misses < 2 * errors) > (0.8 if case is heavy else 0.92)
+    assert np.mean(misses < 2 * errors) > 0.92
     assert 0.5 < np.median(errors) / np.sqrt(np.mean(misses**2)) < 2
 
 

@@ -43,7 +43,7 @@ def wavefunctions(scale=0.4, **options):
 def summed(psi):
     """ρ and the local energies."""
     logs = np.asarray(psi(STATES), complex)
-    return jax.nn.softmax(2 * logs.real), np.sum(DENSE * np.exp(logs - logs[:, None]), axis=1, where=DENSE != 0)
+    return np.asarray(jax.nn.softmax(2 * logs.real)), np.sum(DENSE * np.exp(logs - logs[:, None]), axis=1, where=DENSE != 0)
 
 
 def test_pauli_sums_are_their_matrices():
@@ -65,8 +65,10 @@ def test_the_xxz_preset_picks_the_sector_of_the_ground_state(sites):
 def test_every_route_gives_the_same_local_energies(scale):
     fast, general = wavefunctions(scale)
     expected, route = summed(fast)[1], jax.jit(local_values)
-    for psi in (fast, general, *[tabulated(fast, OPERATOR, Table.of(OPERATOR, 1024))] * (scale < 10)):
-        close(route(OPERATOR, psi, EVERYTHING)[1], expected, rtol=1e-9)
+    table = Table.of(OPERATOR, 1024)
+    routes = [(OPERATOR, fast), (OPERATOR, general), (table, tabulated(fast, OPERATOR.space, table))]
+    for operator, psi in routes[: 2 + (scale < 10)]:
+        close(route(operator, psi, EVERYTHING)[1], expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", [complex, float])
@@ -97,7 +99,7 @@ def test_the_weighted_gradient_is_that_of_the_energy():
         amplitudes = jnp.exp(psi.with_params(params)(STATES))
         return (jnp.vdot(amplitudes, DENSE @ amplitudes) / jnp.vdot(amplitudes, amplitudes)).real
 
-    got = jax.jit(energy_gradient)(psi, Batch(EVERYTHING, jnp.log(weights), jnp.asarray(energies)))
+    got = jax.jit(energy_gradient)(psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None))
     jax.tree.map(lambda a, b: close(a, b.conj(), atol=1e-10), got, jax.jit(jax.grad(energy))(psi.params))
 
 
@@ -115,7 +117,7 @@ def test_lemma_1():
 def test_theorem_s2_1_and_the_signs_of_lemma_3(alpha, sign):
     psi = wavefunctions()[0]
     rho, energies = summed(psi)
-    phi, size = jax.nn.softmax(vmc.Target(alpha=alpha).log_density(2, psi(STATES), energies)), np.abs(energies)
+    phi, size = np.asarray(jax.nn.softmax(2 * vmc.Target(alpha=alpha).log_root(2, psi(STATES), energies))), np.abs(energies)
     saving = rho @ size**2 - phi @ (size * rho / phi) ** 2
     close(1 + saving, 1 + rho @ size**2 - (rho @ size ** (2 - alpha)) * (rho @ size**alpha))
     assert np.sign(round(float(saving), 3)) == sign

@@ -17,7 +17,9 @@ def dense(operator):
 
 
 def random_sum(rng, n=3):
-    words = [{site: letter for site, letter in enumerate(rng.choice(list("IXYZ"), n)) if letter != "I"} for _ in range(5)]
+    words = [
+        {site: letter for site, letter in enumerate(rng.choice(list("IXYZ"), n)) if letter != "I"} for _ in range(5)
+    ]
     terms = list(zip(words, rng.normal(size=(5, 2)) @ [1, 1j], strict=True))
     return PauliSum.of([(word.items(), value) for word, value in terms], n), sum(v * pauli(n, w) for w, v in terms)
 
@@ -31,7 +33,9 @@ class Custom(vmc.Operator):
         return self.inner.connections(spins)
 
 
-@pytest.mark.parametrize("kind", [lambda operator: operator, lambda operator: Custom(3, operator)], ids=["Pauli", "own"])
+@pytest.mark.parametrize(
+    "kind", [lambda operator: operator, lambda operator: Custom(3, operator)], ids=["Pauli", "own"]
+)
 def test_the_algebra_is_that_of_matrices(kind):
     for seed in range(2):
         (a, x), (b, y) = (random_sum(np.random.default_rng([seed, side])) for side in range(2))
@@ -43,10 +47,15 @@ def test_the_algebra_is_that_of_matrices(kind):
 
 def test_products_merge_their_terms_and_know_whether_they_are_hermitian():
     ring, total = vmc.xxz(4, 0.3, sector=qs.Sector(4, 2)), PauliSum.of({f"Z{i}": 1 for i in range(4)}, 4)
-    assert len((ring @ total - total @ ring).coefficients) < 40
+    assert len((total @ total).coefficients) == 1 + 6
     close(dense(ring @ total - total @ ring), 0, atol=1e-12)
     x, y = (PauliSum.of({word: 1}, 1) for word in ("X0", "Y0"))
-    assert [operator.is_hermitian() for operator in (ring @ ring, x @ y, 1j * x @ y, x + 1j)] == [True, False, True, False]
+    assert [operator.is_hermitian() for operator in (ring @ ring, x @ y, 1j * x @ y, x + 1j)] == [
+        True,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_sector_that_the_user_fixed_stays_and_a_preset_s_own_choice_does_not():
@@ -78,7 +87,9 @@ def test_full_sums_can_be_differentiated_in_a_coupling(value):
 
     def squared(field):
         hamiltonian = vmc.transverse_ising(4, 1.0)
-        return vmc.full_sum(vmc.Setup.of(hamiltonian, model), variables, (hamiltonian + PauliSum.of({"Y1": field}, 4)) ** 2)
+        return vmc.full_sum(
+            vmc.Setup.of(hamiltonian, model), variables, (hamiltonian + PauliSum.of({"Y1": field}, 4)) ** 2
+        )
 
     shifted, y = transverse(4) + value * pauli(4, {1: "Y"}), pauli(4, {1: "Y"})
     for function, slope in [

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -22,11 +23,21 @@ def setup():
 
 
 class Perceptron(nnx.Module):
+    """It holds keys, and its dropout would make ψ random."""
+
     def __init__(self):
-        self.linear = nnx.Linear(4, 8, kernel_init=nnx.initializers.normal(0.1), rngs=nnx.Rngs(0))
+        self.rngs = nnx.Rngs(0)
+        self.linear = nnx.Linear(4, 8, kernel_init=nnx.initializers.normal(0.1), rngs=self.rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=self.rngs)
 
     def __call__(self, x):
-        return nnx.softplus(self.linear(x)).sum(-1)
+        return nnx.softplus(self.dropout(self.linear(x))).sum(-1)
+
+
+class Embedding(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.softplus(nn.Dense(8)(nn.Embed(2, 2)((x + 1) // 2).reshape(len(x), -1)) / 2).sum(-1)
 
 
 @pytest.mark.parametrize(
@@ -36,12 +47,13 @@ class Perceptron(nnx.Module):
         lambda: vmc.Setup.of(
             vmc.transverse_ising(4, 1), Perceptron(), optimizer=optax.adam(0.05), target=vmc.Target(2)
         ),
+        lambda: vmc.Setup.of(vmc.transverse_ising(4, 1), Embedding(), n_samples=128).replace(table=None),
     ],
-    ids=["from a quantum walk", "nnx with Adam"],
+    ids=["from a quantum walk", "nnx with Adam", "an embedding"],
 )
-def test_training_reaches_the_ground_state(build, key):
+def test_training_reaches_the_ground_state(build, key, tmp_path):
     setup = build()
-    result = vmc.train(key, setup, max_steps=300)
+    result = vmc.train(key, setup, max_steps=300, checkpoint=tmp_path)
     variational, exact = vmc.exact_check(setup, result.variables)
     assert variational == pytest.approx(exact, rel=1e-3)
     assert abs(result.energy.mean - variational) <= 4 * result.energy.error + 1e-5
@@ -72,19 +84,24 @@ def test_a_bad_step_is_undone(damage, setup, key):
         vmc.init(key, setup, jax.tree.map(lambda leaf: leaf * np.nan, state.variables))
 
 
-def interrupt(done, info):
-    if done == 13:
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("attempt", [0, 1], ids=["in the first attempt", "in a later one"])
+def test_an_interrupted_run_resumes_to_the_same_result(attempt, setup, key, tmp_path):
+    whole = vmc.train(key, setup)
+    stop = whole.attempts[attempt].first + 13
 
+    def interrupt(done, info):
+        if done == stop:
+            raise KeyboardInterrupt
 
-def test_an_interrupted_run_resumes_to_the_same_result(setup, key, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         vmc.train(key, setup, checkpoint=tmp_path, callback=interrupt)
     steps = []
     resumed = vmc.train(key, setup, checkpoint=tmp_path, callback=lambda done, info: steps.append(done))
-    assert steps[0] == 14
+    assert steps == list(range(stop + 1, len(whole.history["energy"]) + 1))
     for result in (resumed, vmc.train(key, setup, checkpoint=tmp_path, callback=interrupt)):
-        chex.assert_trees_all_equal(result[:4], vmc.train(key, setup)[:4])
+        chex.assert_trees_all_equal(result[:4], whole[:4])
+        assert result[4:] == whole[4:]
+    chex.assert_trees_all_equal(vmc.load(tmp_path)[:2], (whole.variables, whole.history))
 
 
 def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
@@ -100,7 +117,7 @@ def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
     with pytest.raises(InputError, match="no checkpoints"):
         vmc.train(key, setup, checkpoint=tmp_path)
     record = tmp_path / "run/step_2/record/metadata"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 4}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="newer"):
         vmc.train(key, setup, checkpoint=tmp_path / "run")
     record.write_text("{")
@@ -109,8 +126,9 @@ def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
 
 
 @needs_double
-def test_a_checkpoint_of_format_1_opens(setup, key, tmp_path):
-    folder = shutil.copytree(DATA / "checkpoint-1", tmp_path / "run")
+@pytest.mark.parametrize("number", [1, 3])
+def test_a_checkpoint_of_an_earlier_format_opens(number, setup, key, tmp_path):
+    folder = shutil.copytree(DATA / f"checkpoint-{number}", tmp_path / "run")
     saved = json.loads((folder / "step_13/record/metadata").read_text())["progress"]["infos"]
     result = vmc.train(key, setup, checkpoint=folder)
     assert result.history["energy"][:13].tolist() == [row[0] for row in saved]

@@ -1,0 +1,146 @@
+"""What `train` calls converged, and what it returns. Nothing is tabulated, so this is the path of large systems."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import Table, close, needs_double
+
+import qsurrogate as qs
+from qsurrogate import vmc
+from qsurrogate.vmc import attempts, sectors
+from qsurrogate.vmc.batches import draw
+
+N = 4
+STATES = qs.spins.FullSpace(N).states()
+
+
+def ring(field, xy=1.0):
+    """The Heisenberg ring in a field. It conserves the magnetisation, and all rings share their compiled code."""
+    terms = {f"{p}{i} {p}{(i + 1) % N}": 1 if p == "Z" else xy for i in range(N) for p in "XYZ"}
+    return vmc.PauliSum.of(terms | {f"Z{i}": field for i in range(N)}, N)
+
+
+def any_state(logs, spins):
+    return logs[qs.spins.FullSpace(N).index(spins)]
+
+
+def untabulated(hamiltonian, model=any_state, **options):
+    return vmc.Setup.of(hamiltonian, model, **{"n_samples": 128} | options).replace(table=None)
+
+
+def logs_of(state, floor=1e-9):
+    return jnp.asarray(np.log(np.where(abs(state) > floor, state, floor).astype(complex)))
+
+
+def above(setup, result):
+    return vmc.full_sum(setup, result.variables) - vmc.exact_energy(setup.hamiltonian)
+
+
+@needs_double
+@pytest.mark.optimised
+@pytest.mark.parametrize(("field", "level"), [(0.5, 1), (1.5, 2), (3.0, 1)])
+def test_an_eigenstate_that_is_not_the_lowest_is_left(field, level, key):
+    setup = untabulated(ring(field))
+    levels, vectors = np.linalg.eigh(vmc.sparse_matrix(setup.hamiltonian).toarray())
+    start = logs_of(vectors[:, level])
+    stuck = vmc.train(key, setup, start, restarts=0)
+    close(stuck.energy.mean, levels[level], atol=1e-6)
+    result = vmc.train(key, setup, start)
+    assert result.converged and result.reason is None
+    assert above(setup, result) < 1e-4 < levels[level] - levels[0]
+    assert abs(result.energy.mean - vmc.full_sum(setup, result.variables)) < 4 * result.energy.error + 1e-9
+    assert result.history["energy"][-1] == pytest.approx(levels[0], abs=1e-2)
+    assert result.history["attempt"][-1] == len(result.attempts) - 1 > 1
+
+
+def test_sectors_are_found_only_where_the_user_left_them_open():
+    assert sectors.no_pull(ring(1).replace(sector=qs.Sector(N, 1))) is None
+    assert sectors.no_pull(vmc.transverse_ising(N, 1)) is None
+    pull = sectors.no_pull(ring(1)).toward([1, 1, -1, 1], 1)
+    downs = np.sum(np.asarray(STATES) < 0, 1)
+    close(pull(STATES), (downs - 1) ** 2 + (downs - 1) % 2, atol=1e-5, rtol=1e-5)
+    pairs = sectors.no_pull(vmc.PauliSum.of({f"X{i} X{i + 1}": 1 for i in range(N - 1)}, N))
+    close(pairs.toward(np.ones(N), 1)(STATES), downs % 2)
+
+
+@needs_double
+def test_the_best_verified_state_is_returned_when_the_last_is_worse(key, monkeypatch):
+    """From some step on, every step is uphill."""
+    setup, calls = untabulated(ring(0.5)), []
+
+    def step(key, setup, state, scale):
+        calls.append(None)
+        state, info = vmc.step(key, setup, state, scale)
+        if len(calls) > 45:
+            state = state._replace(variables=0.97 * state.fallback[0], ceiling=state.ceiling + np.inf)
+        return state, info
+
+    monkeypatch.setattr(attempts, "step", step)
+    start = jnp.asarray(np.random.default_rng(0).normal(size=(16, 2)) @ [0.1, 1j])
+    result = vmc.train(key, setup, start, max_steps=90, tolerance=0)
+    energies = result.history["energy"]
+    assert not result.converged
+    assert vmc.full_sum(setup, result.variables) < energies[35:40].max() + 0.05 < energies[-5:].min()
+
+
+@needs_double
+def test_a_step_that_has_shrunk_to_nothing_is_no_convergence(key):
+    setup = untabulated(ring(0.5), optimizer=optax.sgd(1e-9))
+    result = vmc.train(key, setup, jnp.asarray(np.random.default_rng(0).normal(size=(16, 2)) @ [0.1, 1j]), restarts=0)
+    assert not result.converged
+    assert "stalled" in result.reason or "configuration" in result.reason
+    assert [attempt.kind for attempt in result.attempts][:3] == ["start", "retry", "retry"]
+
+
+@needs_double
+@pytest.mark.parametrize("power", [0.6, 2.0])
+def test_samples_that_move_to_a_partner_have_exact_weights(power, key):
+    """On a state with nodes, steep slopes, and configurations that have no partner."""
+    setup = untabulated(ring(0.3, xy=0.6), target=vmc.Target(power))
+    logs = jnp.asarray(np.random.default_rng(1).normal(size=(16, 2)) @ [1.2, 1j]).at[3].set(-30)
+    state, totals = vmc.init(key, setup, logs), []
+    for part in jax.random.split(key, 400):
+        batch, sampler = draw(part, setup, logs, state.sampler, state.power, False)
+        state, index = state._replace(sampler=sampler), setup.hamiltonian.space.index(batch.distinct.spins)
+        places = np.asarray(index)[batch.distinct.places].ravel()
+        totals.append(np.bincount(places, np.exp(batch.log_weights).ravel(), 16))
+    ratios = np.array(totals) / np.exp(2 * np.asarray(logs).real)
+    # The node is seen too, which no chain could do.
+    means, errors = ratios.mean(0), ratios.std(0) / 20
+    seen = errors > 0
+    assert seen[3] and seen.sum() >= 14
+    assert np.median(errors / means.clip(1e-300)) < 0.02
+    assert (abs(means - np.median(means))[seen] < 4 * errors[seen] + 0.005 * np.median(means)).all()
+
+
+@needs_double
+def test_amplitude_cannot_explode_where_no_chain_goes():
+    """The RBM makes whole sectors small by nodes, beside which a short step once made them dominate."""
+    terms = {f"{p}{i} {p}{(i + 1) % 8}": 1 for i in range(8) for p in "XYZ"} | {f"Z{i}": 3 for i in range(8)}
+    setup = untabulated(vmc.PauliSum.of(terms, 8), qs.RBM(2), n_samples=1024)
+    result = vmc.train(jax.random.key(1), setup, restarts=0)
+    assert result.converged and result.history["undone"].sum() <= 2
+    assert above(setup, result) < 1e-4
+
+
+def test_expect_on_fixed_parameters_that_suit_the_surrogate_badly(key):
+    """Two narrow peaks of unequal weight beside a broad background, which no Ising model follows."""
+    n, rng = 10, np.random.default_rng(0)
+    logs = 0.7 * rng.normal(size=2**n)
+    logs[[77, 946]] = 4.0, 3.3
+    setup = untabulated(vmc.transverse_ising(n, 0.8), Table(), n_samples=512, target=vmc.Target(2))
+    state, observables = vmc.init(key, setup, Table.of(logs)), [setup.hamiltonian, vmc.PauliSum.of({"Z0": 1}, n)]
+    exact = np.array([vmc.full_sum(setup, state.variables, observable) for observable in observables])
+    found = np.array([vmc.expect(part, setup, state, observables, batches=4) for part in jax.random.split(key, 40)])
+    misses, errors = abs(found[:, :, 0] - exact), found[:, :, 1]
+    assert (np.mean(misses < 2 * errors, 0) >= 0.85).all()
+    assert (np.median(errors, 0) < 2 * np.sqrt(np.mean(misses**2, 0))).all()
+
+
+def test_a_ground_state_of_one_configuration(key):
+    result = vmc.train(key, vmc.Setup.of(vmc.xxz(N, -1.3), qs.RBM(), n_samples=16))
+    assert result.converged
+    assert abs(result.energy.mean + 5.2) <= 2 * result.energy.error < 1e-5
+    assert result.extrapolation[::2] == (result.energy.mean, None)
