@@ -105,9 +105,9 @@ def outcome(name, seed, verbose):
             f"{a.kind[:3]}@{a.first}{a.outcome[:1]}{(a.energy or np.nan) - levels[0]:.0e}" for a in result.attempts
         )
         print(
-            f"{name} {seed}: {taken:.0f} s, above {true - levels[0]:.1e}, model {lowest - levels[0]:.0e}, {margins:.1f} margins, "
-            f"{deviation:+.1f} bars, variance {result.energy.variance:.0e}, {result.history['undone'].sum()} undone, "
-            f"{result.reason}; {attempts}",
+            f"{name} {seed}: {taken:.0f} s, above {true - levels[0]:.1e}, model {lowest - levels[0]:.0e}, "
+            f"{margins:.1f} margins, {deviation:+.1f} bars, variance {result.energy.variance:.0e}, "
+            f"{result.history['undone'].sum()} undone, {result.reason}; {attempts}",
             flush=True,
         )
     return Outcome(result.converged, margins, deviation, len(result.history["energy"]), taken)

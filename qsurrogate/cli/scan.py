@@ -24,7 +24,9 @@ def main(options: argparse.Namespace) -> bool:
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
     header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}"
     with output.bar(options, total=len(values), unit="geometry") as shown:
-        for point in chemistry.scan(key, integrals, values, setup, max_steps=options.max_steps, restarts=options.restarts):
+        for point in chemistry.scan(
+            key, integrals, values, setup, max_steps=options.max_steps, restarts=options.restarts
+        ):
             points.append(point)
             shown.update()
             if not options.json:

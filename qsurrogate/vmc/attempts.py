@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate.errors import NonFiniteError
-from qsurrogate.models.wavefunction import Plain
 from qsurrogate.vmc import sectors
-from qsurrogate.vmc.averages import spreads
-from qsurrogate.vmc.estimates import times
 from qsurrogate.vmc.search import CHECK_EVERY, Attempt, Referee, Search
 from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.spreads import spreads
+from qsurrogate.vmc.starts import another_start
 from qsurrogate.vmc.steps import Info, State, init, step, unsettled
 from qsurrogate.vmc.stopping import level
 from qsurrogate.vmc.verification import Verified, verify
@@ -91,7 +89,9 @@ class Runner:
             return run._replace(search=search)
         key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
         kick = _KICK * (2 - search.count("restart") % 2) * (kind == "restart")
-        variables = run.best if kind in ("retry", "close") else self._another_start(key, run.best, kick)
+        variables = (
+            run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kick)
+        )
         return run._replace(state=unsettled(key, self.setup, variables), search=search)
 
     def concluded(self, run: Run, challenger: bool) -> Run:
@@ -135,33 +135,3 @@ class Runner:
         targets = [best.witness, *targets] if best.lowest < best.energy.mean else targets
         labels = {pull.label(target) for target in tried}
         return [target for target in targets if pull.label(target) not in labels]
-
-    def _another_start(self, key: jax.Array, like: Any, kick: float) -> Any:
-        """Random variables, or the run's first if the model cannot make any."""
-        own = isinstance(self.setup.model, Plain) or self.setup.variables
-        start = unsettled(key, self.setup, self.variables if own else None).variables
-        return _kicked(key, self.setup, like, self.setup.wavefunction(start).params, kick)
-
-
-@jax.jit
-def _kicked(key: jax.Array, setup: Setup, like: Any, params: Any, size: float) -> Any:
-    """The variables `like`, with `params` and enough noise to change log ψ by `size` √n."""
-    psi, space = setup.wavefunction(like), setup.hamiltonian.space
-    leaves, tree = jax.tree.flatten(jax.tree.map(lambda new, old: new.astype(old.dtype), params, psi.params))
-    draws = jax.random.normal(key, (2, sum(leaf.size for leaf in leaves)), jnp.float32)
-    draws = jnp.split(jax.lax.complex(*draws), np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int))
-    noise = [
-        (x if jnp.iscomplexobj(y) else x.real).astype(y.dtype).reshape(y.shape)
-        for x, y in zip(draws, leaves, strict=True)
-    ]
-    spins = space.random(key, 64)
-
-    def moved(scale: jax.Array) -> Any:
-        return psi.with_params(tree.unflatten([x + times(scale, y) for x, y in zip(leaves, noise, strict=True)]))
-
-    scales = np.append(0, np.geomspace(1e-5, 1, 40)).astype(np.float32)
-    logs = jax.lax.map(lambda scale: moved(scale)(spins), scales)
-    counted = jnp.isfinite(logs[:1])
-    changes = jnp.std(jnp.where(counted, logs - logs[:1], 0), 1)
-    small = jnp.cumprod((changes <= size * space.n**0.5).astype(jnp.int32))
-    return moved(jnp.where(size > 0, jnp.asarray(scales)[small.sum() - 1], 0)).variables

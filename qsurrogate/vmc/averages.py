@@ -9,15 +9,13 @@ import jax.numpy as jnp
 from qsurrogate import sampling
 from qsurrogate.errors import InputError
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate
-from qsurrogate.vmc.local import CHUNK, over_rows, rows_at_a_time
+from qsurrogate.vmc.local import CHUNK, over_rows
 from qsurrogate.vmc.operators import Operator, check_operator
 from qsurrogate.vmc.samples import Local, Samples, checked_batch
+from qsurrogate.vmc.spreads import spreads
 
 LogPsi = Callable[[Any, jax.Array], jax.Array]
-
-_PROBES = 256  # random configurations, which show the range of an operator
 
 
 def average(operator: Any, log_psi: LogPsi, params: Any, batch: sampling.Batch) -> Any:
@@ -74,19 +72,6 @@ def _average(operator: Operator, psi: Any, samples: Samples) -> Estimate:
     rarest = 1 / samples.log_weights.size
     unseen = 2 * diagonal * rarest + (0 if operator.hermitian else rest * rarest**0.5)
     return samples.mean(local, operator.hermitian, unseen)
-
-
-@jax.jit
-def spreads(operator: Operator) -> tuple[jax.Array, jax.Array]:
-    """At infinite temperature, the standard deviations of the operator's diagonal and of the rest of it."""
-
-    def row(spins: jax.Array) -> tuple[jax.Array, jax.Array]:
-        diagonal, _, elements = operator.split(spins)
-        return diagonal, jnp.sum(abs(elements) ** 2, 1)
-
-    probes = Distinct.all(operator.space.random(jax.random.key(0), _PROBES))
-    diagonal, rest = probes.map(row, rows_at_a_time(operator))
-    return jnp.std(diagonal - diagonal[0]), jnp.sqrt(rest.mean())
 
 
 def overlap(

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate import sampling
-from qsurrogate._random import drawn
+from qsurrogate._random import drawn, quick_key
 from qsurrogate.markov.sharding import shard
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
@@ -70,7 +70,7 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
     spills = setup.sampler.second_test and not target.alpha and hamiltonian.width > 1
     if spills:
         rows = spins.reshape(-1, hamiltonian.n)
-        moved, origins = _partners(jax.random.fold_in(key, 7), hamiltonian, rows[::_EVERY])
+        moved, origins = _partners(quick_key(key), hamiltonian, rows[::_EVERY])
         spins = shard(rows.at[::_EVERY].set(moved).reshape(spins.shape))
 
     def reduce(row: Row) -> tuple[jax.Array, ...]:

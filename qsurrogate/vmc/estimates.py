@@ -17,10 +17,10 @@ _SIGNIFICANT = 2.5  # standard errors. Eight chains can show 2.8 at most
 class Estimate(NamedTuple):
     """A sampled expectation value ⟨O⟩. `mean` and `variance` can be differentiated; the other two count as constant."""
 
-    mean: jax.Array
-    error: jax.Array  # one standard error of the mean
-    variance: jax.Array  # ⟨O†O⟩ − |⟨O⟩|² in the state
-    effective_samples: jax.Array  # the independent samples of ρ that would give the same error
+    mean: Any
+    error: Any  # one standard error of the mean
+    variance: Any  # ⟨O†O⟩ − |⟨O⟩|² in the state
+    effective_samples: Any  # the independent samples of ρ that would give the same error
 
 
 def times(real: jax.Array, values: jax.Array) -> jax.Array:

@@ -62,7 +62,7 @@ class Search:
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Search:
         attempts, best = tuple(Attempt(*attempt) for attempt in fields["attempts"]), fields.get("best")
-        return cls(**fields | {"attempts": attempts, "best": best and Verified.of(best)})
+        return cls(**fields).changed(attempts=attempts, best=best and Verified.of(best))
 
     def changed(self, **fields: Any) -> Search:
         return dataclasses.replace(self, **fields)
@@ -118,11 +118,11 @@ class Referee(NamedTuple):
         search, steps, done = self.search, self.steps, len(self.infos)
         if search.end is not None:
             return search
-        if not search.leading and search.best:
-            low = search.best.energy.mean - self.margin(search.best.energy)
+        if not search.leading and (best := search.best):
+            low = best.energy.mean - self.margin(best.energy)
             if level(steps) < low:
                 search = search.changed(leading=True)
-            elif prospect(steps) > low and (self.near(level(steps)) or self.hopeless(search.best)):
+            elif prospect(steps) > low and (self.near(level(steps)) or self.hopeless(best)):
                 return search.changed(end=done)
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
@@ -140,7 +140,7 @@ class Referee(NamedTuple):
             return not self.near(prospect(steps) - np.sqrt(np.nanmedian(steps["variance"][-5:])))
         # Beside a higher eigenstate a descent can rest for long, so it gets as many steps as the best one needed.
         own = history(self.infos[search.attempts[search.era].first :])["energy"]
-        needed = np.argmax(own <= best.energy.mean + self.margin(best.energy))
+        needed = int(np.argmax(own <= best.energy.mean + self.margin(best.energy)))
         return len(steps["energy"]) >= max(needed, _PATIENCE) and not self.near(prospect(steps))
 
     def near(self, energy: float) -> bool:

@@ -14,8 +14,9 @@ import numpy as np
 from qsurrogate._checks import traced
 from qsurrogate.ising import matmul
 from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.spreads import probes
 
-_PROBED = 2**24  # entries of partners that are read, from 8 to 256 configurations
+_PROBED = 2**24  # entries of partners that are read
 _MOST = 4  # neighbouring sectors that are tried
 _MOVES = 1024  # that are looked at to find them
 
@@ -51,7 +52,7 @@ def no_pull(hamiltonian: Operator) -> Pull | None:
     space, n = hamiltonian.space, hamiltonian.n
     if traced(hamiltonian):
         return None
-    spins = np.asarray(_probes(space, int(np.clip(_PROBED // (hamiltonian.width * n), 8, 256))))
+    spins = np.asarray(probes(space))[: max(8, _PROBED // (hamiltonian.width * n))]
     _, others, elements = jax.device_get(_split(hamiltonian, spins))
     rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
     steps = np.unique(((others[rows, places] - spins[rows]) // 2).view(f"V{n}")).view(np.int8).reshape(-1, n)
@@ -64,11 +65,6 @@ def no_pull(hamiltonian: Operator) -> Pull | None:
     if not len(sums) and len(parities) <= len(fixed):
         return None
     return Pull(sums.astype(np.float32), parities.astype(np.float32), None, None).toward(np.ones(n), 0)
-
-
-@jax.jit(static_argnums=1)
-def _probes(space: Any, count: int) -> jax.Array:
-    return space.random(jax.random.key(0), count)
 
 
 def _parities(flips: np.ndarray) -> np.ndarray:

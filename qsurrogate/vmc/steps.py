@@ -9,6 +9,7 @@ import optax
 
 from qsurrogate import sampling
 from qsurrogate._checks import check_finite
+from qsurrogate._random import quick_key
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc import watch
@@ -62,11 +63,20 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
 
 
-@jax.jit
 def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
     """A state whose φ is still uniform."""
-    model_key, chain_key = jax.random.split(key)
-    variables = setup.initial_variables(model_key) if variables is None else variables
+    return _blank(key, setup, first_variables(key, setup) if variables is None else variables)
+
+
+@jax.jit
+def first_variables(key: jax.Array, setup: Setup) -> Any:
+    return setup.initial_variables(jax.random.split(key)[0])
+
+
+@jax.jit
+def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
+    chain_key = jax.random.split(key)[1]
+    variables = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), variables)  # A Python number is weakly typed.
     psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
     start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
@@ -97,7 +107,7 @@ def _update(
     if setup.pull:
         batch = batch._replace(local_energies=batch.local_energies + setup.pull(batch.distinct.spins).astype(complex))
     energy, scale = batch.energy(), jnp.asarray(scale, jnp.float32)
-    watched = watch.renewed(jax.random.fold_in(key, 8), setup, state, psi, batch)
+    watched = watch.renewed(jax.random.fold_in(quick_key(key), 1), setup, state, psi, batch)
     params, optimizer = setup.optimizer.update(state.optimizer, psi, batch, watched, scale * state.caution)
 
     here = (state.variables, state.optimizer, state.sampler)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qsurrogate._random import quick_key, random_index
+from qsurrogate._random import random_index
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
 from qsurrogate.vmc.distinct import Distinct
@@ -25,7 +25,7 @@ class Watched(NamedTuple):
 
 def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Batch) -> Watched:
     """The worst of the last list, its neighbours, the samples' neighbours and random configurations."""
-    choice_key, move_key, random_key, direction_key = jax.random.split(quick_key(key), 4)
+    choice_key, move_key, random_key, direction_key = jax.random.split(key, 4)
     distinct, space, power = batch.distinct, setup.hamiltonian.space, state.power.astype(float)
     starts = jnp.vstack([state.watched, distinct.spins[random_index(choice_key, (PLACES,), distinct.used)]])
     neighbours = setup.sampler.surveyor.moves.plain(move_key, state.sampler.ising, starts)[0]

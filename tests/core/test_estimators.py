@@ -43,7 +43,9 @@ def wavefunctions(scale=0.4, **options):
 def summed(psi):
     """ρ and the local energies."""
     logs = np.asarray(psi(STATES), complex)
-    return np.asarray(jax.nn.softmax(2 * logs.real)), np.sum(DENSE * np.exp(logs - logs[:, None]), axis=1, where=DENSE != 0)
+    return np.asarray(jax.nn.softmax(2 * logs.real)), np.sum(
+        DENSE * np.exp(logs - logs[:, None]), axis=1, where=DENSE != 0
+    )
 
 
 def test_pauli_sums_are_their_matrices():
@@ -85,7 +87,7 @@ def test_the_rbm_natural_gradient_is_the_general_one(alpha, dtype):
 
     vector, unravel = jax.flatten_util.ravel_pytree(fast.params)
     rows = jax.jacfwd(lambda x: fast.with_params(unravel(x))(STATES), holomorphic=dtype is complex)(vector)
-    rows = np.sqrt(weights)[:, None] * (rows - weights @ rows)
+    rows = np.sqrt(weights)[:, None] * (np.asarray(rows) - weights @ np.asarray(rows))
     expected = np.linalg.solve(rows.conj().T @ rows + 0.1 * np.eye(len(vector)), rows.conj().T @ values)
     for got in (solve(RBMTangent, fast), solve(Tangent, general)):
         close(np.concatenate([leaf.ravel() for leaf in got]), expected if dtype is complex else expected.real, 1e-9)
@@ -117,7 +119,10 @@ def test_lemma_1():
 def test_theorem_s2_1_and_the_signs_of_lemma_3(alpha, sign):
     psi = wavefunctions()[0]
     rho, energies = summed(psi)
-    phi, size = np.asarray(jax.nn.softmax(2 * vmc.Target(alpha=alpha).log_root(2, psi(STATES), energies))), np.abs(energies)
+    phi, size = (
+        np.asarray(jax.nn.softmax(2 * vmc.Target(alpha=alpha).log_root(2, psi(STATES), energies))),
+        np.abs(energies),
+    )
     saving = rho @ size**2 - phi @ (size * rho / phi) ** 2
     close(1 + saving, 1 + rho @ size**2 - (rho @ size ** (2 - alpha)) * (rho @ size**alpha))
     assert np.sign(round(float(saving), 3)) == sign

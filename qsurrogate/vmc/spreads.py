@@ -1,0 +1,40 @@
+"""The size of an operator, from fixed random configurations."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._random import quick_key
+from qsurrogate.markov.sharding import replicated
+from qsurrogate.spins import Constrained, Space
+from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.local import rows_at_a_time
+from qsurrogate.vmc.operators import Operator
+
+_COUNT = 256
+
+
+def probes(space: Space) -> jax.Array | np.ndarray:
+    """Configurations drawn uniformly, and always the same ones."""
+    if isinstance(space, Constrained):
+        return _drawn(space)
+    if space.sector:
+        return space.sector.examples(_COUNT)
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (_COUNT, space.n))
+
+
+@jax.jit
+def _drawn(space: Space) -> jax.Array:
+    return replicated(space.random(quick_key(jax.random.key(0)), _COUNT))
+
+
+@jax.jit
+def spreads(operator: Operator) -> tuple[jax.Array, jax.Array]:
+    """At infinite temperature, the standard deviations of the operator's diagonal and of the rest of it."""
+
+    def row(spins: jax.Array) -> tuple[jax.Array, jax.Array]:
+        diagonal, _, elements = operator.split(spins)
+        return diagonal, jnp.sum(abs(elements) ** 2, 1)
+
+    diagonal, rest = Distinct.all(jnp.asarray(probes(operator.space))).map(row, rows_at_a_time(operator))
+    return jnp.std(diagonal - diagonal[0]), jnp.sqrt(rest.mean())
