@@ -75,7 +75,8 @@ def expectation_gradient(
         v, partners, weight, terms = sample
 
         def column(total: jax.Array, between: jax.Array, diagonal: jax.Array) -> jax.Array:
-            return total + (jnp.tensordot(*promoted(terms, between), 1) - product(weight, diagonal, mean)).real
+            factors, between = promoted(terms, between)
+            return total + (jnp.tensordot(factors, between, 1) - product(weight, diagonal, mean)).real
 
         tables = (log_density_derivatives(params, other, v, beta) for other in (partners, v))
         return jax.tree.map(column, total, *tables), None
