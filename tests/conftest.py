@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import pathlib
@@ -9,15 +10,40 @@ import pytest
 jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000, 50, 100)
+
+# The settings that each marker changes. Unlike JAX's context managers, they reach other threads too.
+MARKERS = {
+    "lenient": {"jax_numpy_dtype_promotion": "standard", "jax_numpy_rank_promotion": "allow"},
+    "optimised": {"jax_disable_most_optimizations": False},
+}
+# JAX's caches ignore whether XLA optimises. They do tell the values of a user context apart.
+OPTIMISED = jax.make_user_context(False)
 
 
 def pytest_configure(config):
     """Workers and child processes inherit the environment, and so share compiled code for this run."""
+    for name, settings in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: runs with {settings}")
     if not hasattr(config, "workerinput"):
         config.add_cleanup((folder := tempfile.TemporaryDirectory()).cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         jax.config.update("jax_compilation_cache_dir", folder.name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Applies a test's markers to it and to its fixtures."""
+    with contextlib.ExitStack() as stack:
+        if item.get_closest_marker("optimised"):
+            stack.enter_context(OPTIMISED(True))
+        for marker in item.iter_markers():
+            for name, value in MARKERS.get(marker.name, {}).items():
+                stack.callback(jax.config.update, name, jax.config.values[name])
+                jax.config.update(name, value)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -110,6 +110,7 @@ def test_fermion_operators_keep_small_terms_spare_modes_and_their_non_hermitian_
         close(vmc.sparse_matrix(operator).toarray() / unit, expected[np.ix_(inside, inside)], 1e-12, 0)
 
 
+@pytest.mark.lenient
 def test_only_a_hamiltonian_must_be_hermitian():
     hilbert, fermion = nk.hilbert.SpinOrbitalFermions(12, n_fermions=6), nk.operator.fermion
     hops = sum(fermion.create(hilbert, i) @ fermion.destroy(hilbert, j) for i in range(12) for j in range(12))
@@ -173,6 +174,7 @@ def twisted():
 
 
 @pytest.mark.parametrize("build", [hopping, twisted])
+@pytest.mark.lenient
 def test_netket_operators_give_netkets_energy(build):
     source, model = build(), nk.models.RBM(param_dtype=complex)
     state = nk.vqs.FullSumState(source.hilbert, model, seed=0)

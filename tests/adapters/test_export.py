@@ -78,7 +78,7 @@ def test_z_rotations(order, entangler):
 
 def chain(n):
     ising = instance(n, scale=3)
-    return ising.replace(couplings=ising.couplings * (np.abs(np.subtract.outer(range(n), range(n))) == 1))
+    return ising.replace(couplings=ising.couplings * (np.eye(n, k=1) + np.eye(n, k=-1)))
 
 
 @pytest.mark.parametrize("kind", [FakeFez, FakeSherbrooke, FakeFractionalBackend])
@@ -131,8 +131,9 @@ def test_the_metropolis_circuit_agrees_with_the_simulation(key):
     steps = jax.jit(jax.vmap(functools.partial(thermal.step, machine, 1, basis[0].conj() + 0j)))(
         jax.random.split(key, 30_000)
     )[1]
+    steps = jax.device_get(steps)
     codes = (
-        4 * np.searchsorted(machine.readings[0], steps.energies - 1e-9)
+        4 * np.searchsorted(np.asarray(machine.readings[0]), steps.energies - 1e-9)
         + 2 * steps.accepted
         + (~steps.accepted & ~steps.failed)
     )

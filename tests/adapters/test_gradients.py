@@ -9,6 +9,7 @@ import qsurrogate as qs
 
 
 @pytest.mark.parametrize("dtype", [complex, float])
+@pytest.mark.lenient
 def test_lemma_5_autodiff_and_netket_agree(dtype):
     hilbert = nk.hilbert.Spin(0.5, 4)
     spin = nk.operator.spin
@@ -24,7 +25,8 @@ def test_lemma_5_autodiff_and_netket_agree(dtype):
     autodiff = jax.tree.map(jnp.conj, jax.jit(jax.grad(energy))(variables["params"]))
     weights = model.apply(variables, states, method="density")
     connected = hamiltonian.get_conn_padded(states)
-    lemma = qs.models.expectation_gradient(variables["params"], states, *connected, weights, beta=0.7)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        lemma = qs.models.expectation_gradient(variables["params"], states, *connected, weights, beta=0.7)
     _, netket = nk.vqs.FullSumState(hilbert, model, variables=variables).expect_and_grad(hamiltonian)
     for name in "abW":
         assert np.abs(autodiff[name]).max() > 0.01

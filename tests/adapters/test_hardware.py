@@ -96,6 +96,7 @@ def test_a_shot_outside_the_sector_stays_put(key):
     np.testing.assert_array_equal(broken, starts)
 
 
+@pytest.mark.lenient
 def test_netket_trains_through_a_noisy_fake_device():
     hilbert = nk.hilbert.Spin(0.5, 2)
     hamiltonian, proposal = (

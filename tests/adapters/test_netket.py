@@ -95,6 +95,7 @@ SAMPLERS = {
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.lenient
 def test_samples_follow_the_model(name):
     sampler = SAMPLERS[name]()
     state = assert_follows(sampler, *random_rbm(sampler.hilbert.size, 0.3))
@@ -110,18 +111,21 @@ def sampler():
 STATES = np.asarray(qs.spins.FullSpace(12).states(), float)
 
 
+@pytest.mark.lenient
 def test_distant_modes_get_their_weights(sampler):
     """Two sharp peaks that no symmetry relates, six flips apart."""
     overlaps = np.stack([STATES.sum(1), STATES[:, :6].sum(1) - STATES[:, 6:].sum(1) + 0.15])
     assert_follows(sampler, Table(), Table.of(3 * overlaps.max(0) + 0.3 * STATES[:, 0]), length=100)
 
 
+@pytest.mark.lenient
 def test_tempering_crosses_between_modes_in_every_sample():
     sampler = MetropolisSurrogate(SPINS, n_replicas=8, n_chains=CHAINS)
     state = assert_follows(sampler, *random_rbm(6, 0.3))
     assert sampler.core.diagnostics(state.rule_state.core).bridges == 1
 
 
+@pytest.mark.lenient
 def test_netkets_own_sampler_refuses_the_rule():
     with pytest.raises(qs.errors.InputError, match=r"with `qs\.netket\.SurrogateSampler"):
         nk.vqs.MCState(nk.sampler.MetropolisSampler(SPINS, qs.netket.SurrogateRule(SPINS), sweep_size=1), qs.RBM())
@@ -131,6 +135,7 @@ def test_sweep_size_counts_moves_as_in_netket():
     assert [MetropolisSurrogate(SPINS, sweep_size=size).core.effort for size in (None, 1, 6, 12)] == [1, 1, 1, 2]
 
 
+@pytest.mark.lenient
 def test_plain_moves_take_over_from_a_useless_surrogate(sampler):
     variables = Table.of(3 * np.random.default_rng(0).normal(size=4096))
     state = nk.vqs.MCState(sampler, Table(), variables=variables, n_samples=CHAINS, sampler_seed=0)
@@ -147,16 +152,18 @@ def test_a_state_that_was_never_reset_can_be_sampled(sampler):
     assert samples.mean() == pytest.approx(np.tanh(0.8), abs=0.02)
 
 
+@pytest.mark.lenient
 def test_chains_on_zero_amplitudes_find_the_support(sampler):
     support = (STATES[:, :9] < 0).all(1)
     state = assert_follows(sampler, Table(), Table.of(np.where(support, 0.4 * STATES[:, 9:].sum(1), -np.inf)))
     assert np.isfinite(state.acceptance)
 
 
+@pytest.mark.lenient
 def test_stuck_chains_say_so(sampler):
     variables = Table.of(np.where(np.arange(4096) == 77, 0, -np.inf))
     state = nk.vqs.MCState(sampler, Table(), variables=variables, n_samples=CHAINS, sampler_seed=0)
-    assert (state.samples == STATES[77]).all()
+    assert (np.asarray(state.samples) == STATES[77]).all()
     assert state.sampler_state.acceptance == 0
     assert qs.netket.diagnostics(state)["moved"] == 0
 
@@ -172,7 +179,7 @@ class Overflowing(nn.Module):
     @nn.compact
     def __call__(self, x):
         edge = self.param("edge", nn.initializers.zeros, ())
-        return jnp.where(edge < -50, -jnp.inf, jnp.log(edge - x.sum(-1)))
+        return jnp.where(edge < -50, -jnp.inf, jnp.log(edge - x.sum(-1, dtype=float)))
 
 
 @pytest.mark.parametrize(("edge", "words"), [(9.0, "model returned NaN"), (np.nan, r"parameters\['params'\]")])
@@ -181,6 +188,7 @@ def test_nan_is_an_error(sampler, edge, words):
         sampler.sample(Overflowing(), {"params": {"edge": jnp.array(edge, float)}}, chain_length=20)
 
 
+@pytest.mark.lenient
 def test_short_batches_with_refits_between_them_are_unbiased():
     """With few scouts the fit is noisy and overfits, which is when a fit to the chains themselves would bias them."""
     sampler = MetropolisSurrogate(nk.hilbert.Spin(0.5, 12), n_chains=16, n_scouts=16)
@@ -194,6 +202,7 @@ def test_short_batches_with_refits_between_them_are_unbiased():
     assert abs(values.mean() - jax.nn.softmax(2 * logs) @ logs) < 3 * error
 
 
+@pytest.mark.lenient
 def test_memory_grows_with_the_square_of_the_sites():
     def footprint(n):
         sampler, model = MetropolisSurrogate(nk.hilbert.Spin(0.5, n, total_sz=0)), nk.models.RBM()

@@ -15,6 +15,8 @@ from helpers import DATA, REFERENCE
 
 import qsurrogate as qs
 
+pytestmark = pytest.mark.lenient  # NetKet's `MCState` mixes types.
+
 HILBERT = nk.hilbert.Spin(0.5, 8, total_sz=0)
 HAMILTONIAN = nk.operator.Heisenberg(HILBERT, nk.graph.Chain(8))
 

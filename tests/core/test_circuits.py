@@ -14,7 +14,7 @@ from qsurrogate.proposals import Trotter
 def test_single_precision_stays_close_at_large_energies():
     circuit = Trotter(11, 0.425, 0.2, normalize=False).circuit(instance(8, scale=1e4))
     single, double = (Simulator.of(circuit, dtype).probabilities(jnp.arange(4)) for dtype in (jnp.float32, float))
-    assert np.abs(single - double).sum(1).max() < 1e-4
+    assert np.abs(single.astype(float) - double).sum(1).max() < 1e-4
 
 
 def test_draws_reach_entries_that_a_cumulative_sum_would_swallow(key):

@@ -54,7 +54,7 @@ def balance(space, kind, cls=Moves):
     np.add.at(flows, (starts, np.asarray(ends)), 1)
     pairs = np.triu(flows + flows.T > 20, 1)
     statistic = np.sum((flows - flows.T)[pairs] ** 2 / (flows + flows.T)[pairs])
-    return stats.chi2.sf(statistic, pairs.sum()), np.mean(starts != ends)
+    return stats.chi2.sf(statistic, pairs.sum()), np.mean(starts != np.asarray(ends))
 
 
 @pytest.mark.parametrize("name", SPACES)

@@ -46,7 +46,7 @@ class FlipNeighbours(qs.proposals.Proposal):
 
     def move(self, key, ising, spins, memory):
         first = jax.random.randint(key, (len(spins), 1), 0, ising.n)
-        return jnp.where((jnp.arange(ising.n) - first) % ising.n < 2, -spins, spins), memory
+        return jnp.where((jnp.arange(ising.n)[None] - first) % ising.n < 2, -spins, spins), memory
 
 
 ANGLES = np.array([0.3, 0.9, 0.5, 0.2])
@@ -186,6 +186,7 @@ def test_the_noise_of_a_sweep_is_logistic_and_independent(key):
         assert p_value(8 * parts[:, 0] + parts[:, 1], np.ones(64)) > 1e-3
 
 
+@pytest.mark.optimised
 def test_a_sweep_of_several_blocks_keeps_phi(key):
     """A ferromagnetic ring has a known bond energy."""
     ring = np.roll(np.eye(41), 1, 0)
@@ -203,6 +204,7 @@ def test_a_sweep_of_several_blocks_keeps_phi(key):
         ("Trotter(time=11, gamma=0.575, dt=0.2, normalize=True)", Trotter(11, 0.575, 0.2)),
     ],
 )
+@pytest.mark.optimised
 def test_matrices_match_the_reference(name, proposal):
     reference = REFERENCE["ising"]
     ising, expected = qs.Ising(reference["fields"], reference["couplings"]), reference["proposals"][name]

@@ -25,9 +25,9 @@ def test_amplitudes_and_density_follow_the_formula(dtype):
 
 def test_large_weights_do_not_overflow():
     model, variables = random_rbm(4, 1e4)
-    params = variables["params"]
-    leading = np.abs((params["b"] + STATES @ params["W"]).real) - np.log(2)
-    expected = leading.sum(1) - (STATES @ params["a"]).real
+    params, states = jax.device_get((variables["params"], STATES))
+    leading = np.abs((params["b"] + states @ params["W"]).real) - np.log(2)
+    expected = leading.sum(1) - (states @ params["a"]).real
     close(model.apply(variables, STATES).real, expected, rtol=1e-12)
     gradient = jax.grad(lambda variables: model.apply(variables, STATES).real.sum())(variables)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))

@@ -68,6 +68,7 @@ def test_the_diagnostics_tell_trusting_from_learning_and_handing_over():
     assert useless.plain and useless.plain_moves == 12
 
 
+@pytest.mark.optimised
 def test_weights_carry_another_power_to_rho_with_a_circuit_in_a_sector():
     sector = qs.Sector((8,), (4,))
     ring = [(i, (i + 1) % 8) for i in range(8)]
@@ -101,10 +102,11 @@ class Rigid(qs.spins.Constrained):
 
 def test_own_moves_mix_what_no_run_reaches_under_an_own_constraint():
     def turn(key, spins):
-        return jnp.where(jax.random.bernoulli(key, 0.5, (len(spins), 1)) & (np.arange(30) < 6), -spins, spins), None
+        chosen = jax.random.bernoulli(key, 0.5, (len(spins), 1))
+        return jnp.where(chosen & (np.arange(30)[None] < 6), -spins, spins), None
 
     space = Rigid(qs.spins.FullSpace(30), 1)
-    sampler = qs.Sampler.of(lambda bond, v: bond * v[:, 0] * v[:, 6], space, moves=turn, n_chains=512)
+    sampler = qs.Sampler.of(lambda bond, v: bond * (v[:, 0] * v[:, 6]).astype(float), space, moves=turn, n_chains=512)
     bonds = np.asarray(drawn(sampler, 0.25, steps=4)[0].spins[..., :12:6].prod(-1))
     assert bonds.mean() == pytest.approx(np.tanh(0.5), abs=0.06)
     assert abs(np.corrcoef(bonds[:, :-1].ravel(), bonds[:, 1:].ravel())[0, 1]) < 0.1
@@ -162,7 +164,7 @@ print(jax.eval_shape(lambda: sampler.sample(key, sampler.init(key, 1.0), 1.0))[0
         (lambda: qs.Sampler.of(look_up, SPACE, tempering=True, second_test=False), InputError, "needs the second"),
         (lambda: drawn(qs.Sampler.of(look_up, SPACE, moves=lambda key, spins: spins), NOISE), InputError, "moves"),
         (lambda: qs.Sampler.of(look_up, SPACE, edges=[(0, 12)]), InputError, "An edge"),
-        (lambda: drawn(qs.Sampler.of(lambda _, spins: 1.0 * spins, SPACE), NOISE), InputError, "shape"),
+        (lambda: drawn(qs.Sampler.of(lambda _, spins: spins.astype(float), SPACE), NOISE), InputError, "shape"),
         (lambda: drawn(SMALL, NOISE, steps=0), InputError, "n_samples"),
         (lambda: drawn(SMALL, NOISE, steps=10**9), TooLargeError, "GiB"),
     ],

@@ -41,8 +41,8 @@ def test_a_sector_leaves_the_fit_bounded_and_exact():
     spins, truth = qs.Sector(6, 3).states(), instance(6)
     for dtype in (float, jnp.float32):
         ising = fit(spins, -truth.energy(spins).astype(dtype))
-        assert np.ptp(ising.energy(spins) - truth.energy(spins)) < 1e-4
-        assert ising.squared_norm() < 2 * truth.squared_norm()
+        assert np.ptp(ising.energy(spins).astype(float) - truth.energy(spins)) < 1e-4
+        assert float(ising.squared_norm()) < 2 * truth.squared_norm()
 
 
 def test_a_warm_start_accumulates_batches_too_small_to_fit(key):

@@ -41,7 +41,7 @@ def test_theorems_3_to_5(seed, reversible):
     turning = np.sort(angles[(angles > 1e-6) & (angles < np.pi - 1e-6)])
     close([phase for phase in walk.eigenphases() if 1e-2 < phase < np.pi - 1e-5], turning, atol=1e-9)
     phases, vectors = walk.eigenvectors()
-    close(operator[np.ix_(edges, edges)] @ vectors, vectors * np.exp(1j * phases), atol=1e-9)
+    close(operator[np.ix_(edges, edges)] @ vectors, vectors * np.exp(1j * phases)[None], atol=1e-9)
     close(np.linalg.norm(vectors, axis=0), 1)
     close([walk.phase_gap(), jax.jit(Szegedy.phase_gap)(walk)], [turning[0]] * 2, atol=1e-9)
     if reversible:

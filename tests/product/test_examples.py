@@ -38,12 +38,14 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @named(sorted(path for path in ROOT.glob("qsurrogate/**/*.py") if ">>>" in path.read_text(encoding="utf-8")))
+@pytest.mark.lenient
 def test_docstrings(path):
     result = doctest.testmod(importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
     assert result.attempted and not result.failed
 
 
 @named([page for page in PAGES if blocks(page, "python")])
+@pytest.mark.lenient
 def test_pages(path):
     names = {"__name__": __name__}
     for block in blocks(path, "python"):
@@ -103,6 +105,7 @@ def test_links_lead_somewhere():
 
 
 @named(sorted(ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.lenient
 def test_notebooks(path, drawn, monkeypatch):
     monkeypatch.setenv("QSURROGATE_QUICK", "1")
     names = {}
@@ -113,6 +116,7 @@ def test_notebooks(path, drawn, monkeypatch):
     assert drawn and all(figure.axes[0].has_data() for figure in drawn)
 
 
+@pytest.mark.lenient
 def test_the_lattice_script(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--side", "4", "--chains", "64", "--samples", "256", "--steps", "30"])
     names = runpy.run_path(str(ROOT / "examples/train_lattice.py"))
