@@ -49,12 +49,13 @@ def functional(model: Any) -> tuple[Any, Any]:
         return Plain(model), None
     # Dropout or a batch's own statistics would make ψ depend on more than the configuration.
     (model := nnx.clone(model)).eval()
-    graph, params, keys, others = nnx.split(model, nnx.Param, lambda _, leaf: _is_key(leaf), ...)
+    graph, *parts = nnx.split(model, nnx.Param, lambda _, leaf: _is_key(leaf), ...)
+    params, keys, others = map(nnx.to_pure_dict, parts)
     fixed = tuple(
         (path, str(jax.random.key_impl(key)), (data := jax.random.key_data(key)).shape, tuple(data.ravel().tolist()))
-        for path, key in nnx.traversals.flatten_mapping(nnx.to_pure_dict(keys)).items()
+        for path, key in nnx.traversals.flatten_mapping(keys).items()
     )
-    return _Functional(graph, fixed), {"params": nnx.to_pure_dict(params), "others": nnx.to_pure_dict(others)}
+    return _Functional(graph, fixed), {"params": params, "others": others}
 
 
 def _is_key(leaf: Any) -> bool:

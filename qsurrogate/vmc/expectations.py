@@ -48,7 +48,8 @@ def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> 
     for number in range(batches + 1):
         batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
         parts += [(batch.distinct, batch.log_weights)] if number else []
-    return sampling.Batch(*_joined(parts), setup.sampler.diagnostics(sampler), setup.hamiltonian.space)
+    spins, log_weights = _joined(parts)
+    return sampling.Batch(spins, log_weights, setup.sampler.diagnostics(sampler), setup.hamiltonian.space)
 
 
 @jax.jit

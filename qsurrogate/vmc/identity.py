@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from qsurrogate._promotion import standard_promotion
 from qsurrogate.spins import space_of
 from qsurrogate.vmc.descriptions import Computed, Description, describe, difference
 from qsurrogate.vmc.operators import Operator
@@ -72,8 +73,9 @@ def _behaviour(key: jax.Array, setup: Setup, variables: Any, params: Any, spins:
         optimizer, sizes = setup.optimizer.optimizer, []
         state = optimizer.init(params)
         for scale in (1, -30, 0.01):
-            change, state = optimizer.update(optax.tree.scale(scale, params), state, params)
-            sizes.append(optax.tree.norm(change))
+            with standard_promotion():
+                change, state = optimizer.update(optax.tree.scale(scale, params), state, params)
+                sizes.append(optax.tree.norm(change))
         updates = jnp.stack(sizes)
     # A phase is known only up to whole turns, and log ψ is rounded coarsely near a node.
     return inside, jnp.exp((logs := psi(spins)) - logs.real.max().astype(logs.dtype)), updates

@@ -201,7 +201,7 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
 
 def _joined(kind: Any, left: Operator, right: Operator, *parts: Any, hermitian: bool | None) -> Operator:
     """A `Sum` or a `Product`, which evaluates its parts each time."""
-    settings = shared_settings(left, right) | {"presumed": False}
+    settings: dict[str, Any] = shared_settings(left, right) | {"presumed": False}
     homes = [operator.space for operator in (left, right) if isinstance(operator.space, Constrained)]
     space = homes[0] if homes else space_of(settings["sector"], left.n)
     for operator in (left, right):

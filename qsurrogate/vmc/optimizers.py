@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from qsurrogate._checks import check_range
+from qsurrogate._promotion import standard_promotion
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
@@ -92,7 +93,9 @@ class FromOptax(Pytree):
         return self.optimizer.init(psi.params)
 
     def update(self, state: Any, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any) -> tuple[Any, Any]:
-        updates, state = self.optimizer.update(energy_gradient(psi, batch), state, psi.params)
+        gradient = energy_gradient(psi, batch)
+        with standard_promotion():
+            updates, state = self.optimizer.update(gradient, state, psi.params)
         return optax.apply_updates(psi.params, jax.tree.map(lambda leaf: times(scale, leaf), updates)), state
 
 

@@ -94,7 +94,7 @@ class Referee(NamedTuple):
     def unit(self) -> float:
         """The first spread of the local energy. A start may be close to an eigenstate, hence the floor."""
         first = next((row for row in self.infos if not row[-1]), [0, 0, 0])
-        return max(float(np.sqrt(first[2])), self.search.spreads[1] / 10)
+        return max(float(np.sqrt(first[2])), self.search.spreads[1] / 10, 1e-7 * abs(first[0]))
 
     @property
     def tolerance(self) -> float:

@@ -1,5 +1,6 @@
 """Other starts for a run: new parameters, changed at random so that not all descents take one path."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -11,29 +12,36 @@ from qsurrogate.vmc.spreads import probes
 from qsurrogate.vmc.steps import first_variables
 
 _SCALES = np.geomspace(1e-5, 1, 40).tolist()  # of the noise in each parameter
+_FLAT = 0.2  # the spread of log |ψ|, over √n, of a start that favours no state
 
 _evaluated = jax.jit(Wavefunction.__call__)
 
 
 def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kick: float) -> Any:
-    """Variables of the types of `like`, with as much noise as changes log ψ by `kick` √n.
+    """Random variables of the types of `like`, with as much more noise as changes log ψ by `kick` √n.
 
-    Beneath the noise they are random ones, or the run's `own` start if the model cannot make any.
+    A model that cannot make any takes those that it came with, or the run's `own`. They may be trained, so they
+    are scaled down until ψ is nearly flat.
     """
-    fixed = own is not None and (isinstance(setup.model, Plain) or setup.variables)
-    psi, start = setup.wavefunction(like), setup.wavefunction(own if fixed else first_variables(key, setup))
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    plain, spins = isinstance(setup.model, Plain), probes(setup.hamiltonian.space)
+    psi, start = setup.wavefunction(like), setup.wavefunction(own if plain else first_variables(key, setup))
+    rng, root = np.random.default_rng(np.asarray(jax.random.key_data(key))), spins.shape[1] ** 0.5
     params = jax.tree.map(lambda new, old: _as(np.asarray(new), old), start.params, psi.params)
     noise = jax.tree.map(lambda leaf: _as(rng.normal(size=(*leaf.shape, 2)) @ [1, 1j], leaf), params)
-    spins, chosen = probes(setup.hamiltonian.space), psi.with_params(params)
-    before = np.asarray(_evaluated(chosen, spins))
-    counted = np.isfinite(before)
-    for scale in _SCALES if kick and counted.any() else ():
-        trial = psi.with_params(jax.tree.map(lambda x, y, scale=scale: x + scale * y, params, noise))
-        if not np.std(np.asarray(_evaluated(trial, spins))[counted] - before[counted]) <= kick * spins.shape[1] ** 0.5:
-            break
-        chosen = trial
-    return chosen.variables
+
+    def mixed(share: float, scale: float) -> Wavefunction:
+        return psi.with_params(jax.tree.map(lambda x, y: share * x + scale * y, params, noise))
+
+    counted = np.isfinite(np.asarray(_evaluated(mixed(1, 0), spins)))
+
+    def logs(share: float, scale: float) -> np.ndarray:
+        return np.append(np.asarray(_evaluated(mixed(share, scale), spins))[counted], [0] * (not counted.any()))
+
+    shares = _SCALES[::-1] if plain or setup.variables else ()
+    share = next((share for share in shares if np.std(logs(share, 0).real) <= _FLAT * root), 1)
+    before = logs(share, 0)
+    small = itertools.takewhile(lambda scale: kick and np.std(logs(share, scale) - before) <= kick * root, _SCALES)
+    return mixed(share, max(small, default=0)).variables
 
 
 def _as(values: Any, like: Any) -> np.ndarray:

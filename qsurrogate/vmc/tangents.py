@@ -8,6 +8,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
+from qsurrogate._promotion import standard_promotion
 from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
@@ -36,7 +37,7 @@ class Tangent:
     @staticmethod
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         leaves, tree = jax.tree.flatten(psi.params)
-        with jax.numpy_dtype_promotion("standard"):  # A model may mix precisions.
+        with standard_promotion():  # A model may mix precisions.
             vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
         return vector, lambda vector: jax.tree.unflatten(
             tree, [jax.lax.complex(*parts) if len(parts) == 2 else parts[0] for parts in unravel(vector)]

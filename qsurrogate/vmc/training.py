@@ -127,11 +127,7 @@ def _result(runner: Runner, run: Run) -> Result:
     assert search.best
     columns, energy, reason = labelled(referee.infos, search.attempts), search.best.energy, referee.reason()
     descent = (columns["attempt"] == search.holder) & ~columns["undone"]
-    # With no variance left there is nothing to extrapolate.
-    exact = referee.gain(energy.variance) <= energy.error and energy.error <= referee.tolerance / 100
-    limit = (
-        Extrapolation(energy.mean, energy.error, None)
-        if exact and not reason
-        else extrapolate(columns["energy"][descent], columns["variance"][descent])
-    )
+    limit, left = extrapolate(columns["energy"][descent], columns["variance"][descent]), referee.gain(energy.variance)
+    if limit.reason and not reason and left <= referee.tolerance / 100:  # The variance is as good as zero already.
+        limit = Extrapolation(energy.mean, energy.error + left, None)
     return Result(run.state, energy, not reason, columns, limit, reason, search.attempts)
