@@ -8,12 +8,12 @@ import numpy as np
 
 from qsurrogate.errors import NonFiniteError
 from qsurrogate.vmc import sectors
-from qsurrogate.vmc.search import CHECK_EVERY, Attempt, Referee, Search
+from qsurrogate.vmc.search import Attempt, Referee, Search
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import spreads
 from qsurrogate.vmc.starts import another_start
 from qsurrogate.vmc.steps import Info, State, init, step, unsettled
-from qsurrogate.vmc.stopping import level
+from qsurrogate.vmc.stopping import CHECK_EVERY, level
 from qsurrogate.vmc.verification import Verified, verify
 
 _MOST_UNDONE = 20  # in a row

@@ -13,10 +13,9 @@ import numpy as np
 
 from qsurrogate.vmc.estimates import Estimate
 from qsurrogate.vmc.steps import history
-from qsurrogate.vmc.stopping import History, Verdict, level, prospect, verdict
+from qsurrogate.vmc.stopping import CHECK_EVERY, History, Verdict, latest_variance, level, prospect, verdict
 from qsurrogate.vmc.verification import Verified
 
-CHECK_EVERY = 10  # steps
 _RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
 _NEAR = 30  # tolerances, within which two attempts have the same energy
 _AGREEING = 2  # other attempts that must come to the best energy
@@ -109,9 +108,17 @@ class Referee(NamedTuple):
         """The energy that typically goes with this variance: an excitation costs about 4/√n of the unit."""
         return variance * np.sqrt(self.search.sites) / (4 * self.unit) if variance else 0.0
 
+    def slack(self, energy: Estimate) -> float:
+        """A difference from this energy that does not matter. It grows with the error of the model."""
+        return _NEAR * self.tolerance + self.gain(energy.variance) / 2
+
     def margin(self, energy: Estimate) -> float:
-        """Within which another energy is the same as this one. It grows with the error of the model."""
-        return _NEAR * self.tolerance + self.gain(energy.variance) / 2 + 3 * energy.error
+        """Within which another energy is the same as this one."""
+        return self.slack(energy) + 3 * energy.error
+
+    def sharper(self, variance: float, best: Estimate) -> bool:
+        """Whether it is a much lower variance. That tells a better state sooner than the energy does."""
+        return variance < best.variance / 2 and self.gain(best.variance) > _NEAR * self.tolerance
 
     def watched(self, caution: float) -> Search:
         """The search after a look at the present attempt's latest steps."""
@@ -119,10 +126,9 @@ class Referee(NamedTuple):
         if search.end is not None:
             return search
         if not search.leading and (best := search.best):
-            low = best.energy.mean - self.margin(best.energy)
-            if level(steps) < low:
+            if level(steps) < best.energy.mean - self.margin(best.energy):
                 search = search.changed(leading=True)
-            elif prospect(steps) > low and (self.near(level(steps)) or self.hopeless(best)):
+            elif self.matches(best.energy) or self.hopeless(best):
                 return search.changed(end=done)
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
@@ -132,12 +138,18 @@ class Referee(NamedTuple):
         cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0
         return search if found is Verdict.GO_ON else search.changed(plateau=done, end=done + cooling)
 
+    def matches(self, best: Estimate) -> bool:
+        """Whether a challenger has come to the best energy, and is unlikely to pass it."""
+        steps = self.steps
+        stays = prospect(steps) > best.mean - self.slack(best) and not self.sharper(latest_variance(steps), best)
+        return stays and self.near(level(steps))
+
     def hopeless(self, best: Verified) -> bool:
         """Whether a challenger is unlikely even to match the best state."""
         search, steps = self.search, self.steps
         if search.now.target and search.now.target != best.typical:
             # An eigenvalue lies within one standard deviation of any energy.
-            return not self.near(prospect(steps) - np.sqrt(np.nanmedian(steps["variance"][-5:])))
+            return not self.near(prospect(steps) - np.sqrt(latest_variance(steps)))
         # Beside a higher eigenstate a descent can rest for long, so it gets as many steps as the best one needed.
         own = history(self.infos[search.attempts[search.era].first :])["energy"]
         needed = int(np.argmax(own <= best.energy.mean + self.margin(best.energy)))
@@ -177,8 +189,9 @@ class Referee(NamedTuple):
         return search.changed(attempts=(*search.attempts[:-1], search.now._replace(outcome=outcome, energy=energy)))
 
     def replaces(self, energy: Estimate, best: Estimate) -> bool:
-        """A challenger must be surely lower, and a retry no higher. NaN is above all."""
-        allowed = self.margin(best) if self.search.now.kind == "retry" else -2 * np.hypot(energy.error, best.error)
+        """A challenger must be surely lower, or sharper and no higher. A retry must be no higher. NaN is above all."""
+        noise = 2 * np.hypot(energy.error, best.error)
+        allowed = noise if self.search.now.kind == "retry" or self.sharper(energy.variance, best) else -noise
         return bool(np.isfinite(energy).all()) and not energy.mean > best.mean + allowed
 
     def agreeing(self) -> int:

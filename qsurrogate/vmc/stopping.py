@@ -6,6 +6,7 @@ import numpy as np
 
 History = dict[str, np.ndarray]
 
+CHECK_EVERY = 10  # steps
 _PACE = 2  # a descent has at most this many times its last drop ahead of it; a power law of 1/steps has 2.5
 
 
@@ -44,6 +45,11 @@ def level(history: History) -> float:
     sound = ~history["undone"]
     energies, errors = history["energy"][sound][-5:], history["error"][sound][-5:]
     return float(max(np.median(energies + errors), energies[-1] - 2 * errors[-1])) if len(energies) == 5 else np.inf
+
+
+def latest_variance(history: History) -> float:
+    variances = history["variance"][~history["undone"]][-CHECK_EVERY:]
+    return float(np.median(variances)) if len(variances) else np.inf
 
 
 def prospect(history: History) -> float:
