@@ -95,7 +95,7 @@ def surrogates():
         ("XXZ, 12 sites", qs.vmc.xxz(12, 1)),
         ("H₂O", qs.chemistry.h2o().hamiltonian()),
     ]:
-        result = qs.vmc.train(KEY, qs.vmc.Setup.of(hamiltonian, qs.RBM(alpha=2)), max_steps=200)
+        result = qs.vmc.train(KEY, qs.vmc.Setup.of(hamiltonian, qs.RBM(alpha=2)), max_steps=200, restarts=0)
         sector, ising = hamiltonian.sector, result.state.sampler.ising.astype(float)
         sweep, circuit = Sweep.over(ising.n, CIRCUIT_SWEEPS, sector=sector), Trotter(sector=sector)
         alone = [qs.proposals.Exchange(), qs.proposals.Uniform(), PAPER_H, RandomQuench(n_gammas=8), circuit]

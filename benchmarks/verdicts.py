@@ -117,7 +117,7 @@ def summarise(name, outcomes):
     converged, margins, deviations, steps, seconds = map(np.array, zip(*outcomes, strict=True))
     counts = margins <= 1, converged & (margins <= 1), converged & (margins > 3), abs(deviations) <= 2
     # Half of a normal distribution lies within 0.674 standard deviations.
-    bars = float(0.674 / np.median(abs(deviations)))
+    bars = float(0.674 / max(np.median(abs(deviations)), 1e-3))
     print_row(name, len(outcomes), *map(np.sum, counts), bars, int(np.median(steps)), float(np.median(seconds)))
 
 

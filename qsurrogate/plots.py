@@ -24,10 +24,26 @@ def blank(title: str, rows: int = 1, columns: int = 1) -> Figure:
 
 
 def convergence(result: Result, exact: float | None = None, title: str = "") -> Figure:
-    """The sampled energy at each step, and below it the variance and the distance to `exact`."""
+    """The sampled energy at each step, and below it the variance and the distance to `exact`.
+
+    Args:
+        result: from `qs.vmc.train`. Each of its attempts is a line of its own.
+        exact: the ground energy, if it is known.
+        title: of the figure.
+
+    Returns:
+        A figure of two panels.
+
+    Example:
+        >>> import jax, qsurrogate as qs
+        >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))
+        >>> len(convergence(result, exact=-8).axes)
+        2
+    """
     sound = ~result.history["undone"]
-    steps = np.flatnonzero(sound) + 1
-    energies, errors, variances = (result.history[name][sound] for name in ("energy", "error", "variance"))
+    columns = np.arange(len(sound)) + 1.0, *(result.history[name] for name in ("energy", "error", "variance"))
+    breaks = np.flatnonzero(np.diff(result.history["attempt"][sound])) + 1
+    steps, energies, errors, variances = (np.insert(column[sound], breaks, np.nan) for column in columns)
     figure = blank(title, rows=2)
     top, bottom = figure.axes
     top.plot(steps, energies, label="sampled energy")
@@ -38,7 +54,7 @@ def convergence(result: Result, exact: float | None = None, title: str = "") -> 
         bottom.plot(steps, np.abs(energies - exact), color="C0", label="|sampled energy − exact|")
     top.set_ylabel("energy")
     top.ticklabel_format(axis="y", useOffset=False)
-    bottom.set(xlabel="step", yscale="log" if variances.any() else "linear")
+    bottom.set(xlabel="step", yscale="log" if (variances > 0).any() else "linear")
     top.legend()
     bottom.legend()
     return figure

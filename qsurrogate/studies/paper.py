@@ -61,7 +61,7 @@ def errors(key: jax.Array, geometries: int) -> Figure:
     figure = plots.blank("S6: energy error in training")
     for name, build in list(_SYSTEMS.items())[: 2 * geometries]:
         hamiltonian = build()
-        result = vmc.train(key, vmc.Setup.of(hamiltonian, RBM(), proposals.Trotter()), max_steps=200)
+        result = vmc.train(key, vmc.Setup.of(hamiltonian, RBM(), proposals.Trotter()), max_steps=200, restarts=0)
         distances = np.abs(result.history["energy"] - vmc.exact_energy(hamiltonian))
         figure.axes[0].semilogy(np.arange(len(distances)) + 1, distances, label=name)
     figure.axes[0].axhline(plots.CHEMICAL_ACCURACY, color="grey", linestyle="--", label="chemical accuracy")

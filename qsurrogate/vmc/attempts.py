@@ -17,8 +17,8 @@ from qsurrogate.vmc.stopping import CHECK_EVERY, level
 from qsurrogate.vmc.verification import Verified, verify
 
 _MOST_UNDONE = 20  # in a row
-_KICK = 0.15  # the standard deviation that a restart adds to log ψ, over √n; every second one adds twice that
-_PULL = 2  # the penalty of one step from a sector, over the unit of energy and √n
+_KICK = 0.15  # the standard deviation that another start adds to log ψ, over √n; every second restart adds twice that
+_PULL = 0.5  # the penalty of one step from a sector, in excitations
 
 
 class Run(NamedTuple):
@@ -68,7 +68,7 @@ class Runner:
     def _stepped(self, run: Run) -> Run:
         search, pull = run.search, self.pull
         if pull and search.now.target and not search.leading:
-            pull = pull.toward(search.now.target, _PULL * self.referee(search, run.done).unit / np.sqrt(search.sites))
+            pull = pull.toward(search.now.target, _PULL * self.referee(search, 0).excitation)
         key = jax.random.fold_in(self.keys["step"], run.done)
         state, info = step(key, self.setup.replace(pull=pull), run.state, search.scale(run.done))
         self.infos.append([value.item() for value in jax.device_get(info)])
@@ -88,7 +88,7 @@ class Runner:
         if search.over:
             return run._replace(search=search)
         key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
-        kick = _KICK * (2 - search.count("restart") % 2) * (kind == "restart")
+        kick = _KICK * (2 if kind == "restart" and search.count("restart") % 2 == 0 else 1)
         variables = (
             run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kick)
         )

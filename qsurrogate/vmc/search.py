@@ -18,6 +18,7 @@ from qsurrogate.vmc.verification import Verified
 
 _RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
 _NEAR = 30  # tolerances, within which two attempts have the same energy
+_WIDEST = 1e-3  # excitations for each site, past which they do not, however poor the model
 _AGREEING = 2  # other attempts that must come to the best energy
 _PATIENCE = 100  # the least steps before a restart is given up
 _RETRIES = 2  # from a state that raises a doubt
@@ -30,7 +31,7 @@ class Attempt(NamedTuple):
 
     - "start": from the run's own start.
     - "sector": from another start, with a penalty outside the sector of the configuration `target`.
-    - "restart": from another start, with random changes.
+    - "restart": from another start.
     - "retry": from the best state, which raised a doubt, with a new optimiser.
     - "close": no descent, but a last look at the best state.
     """
@@ -104,13 +105,19 @@ class Referee(NamedTuple):
         """Of the present attempt."""
         return history(self.infos[self.search.now.first :])
 
+    @property
+    def excitation(self) -> float:
+        """The typical energy of one local excitation."""
+        return 4 * self.search.spreads[1] / self.search.sites**0.5
+
     def gain(self, variance: float) -> float:
-        """The energy that typically goes with this variance: an excitation costs about 4/√n of the unit."""
-        return variance * np.sqrt(self.search.sites) / (4 * self.unit) if variance else 0.0
+        """How far above an eigenstate a state of this variance typically is."""
+        return variance / self.excitation if self.excitation else 0.0
 
     def slack(self, energy: Estimate) -> float:
-        """A difference from this energy that does not matter. It grows with the error of the model."""
-        return _NEAR * self.tolerance + self.gain(energy.variance) / 2
+        """A difference from this energy that does not matter. It grows with the error of the model, up to a limit."""
+        most = _WIDEST * self.excitation * self.search.sites
+        return _NEAR * self.tolerance + min(self.gain(energy.variance) / 2, most)
 
     def margin(self, energy: Estimate) -> float:
         """Within which another energy is the same as this one."""
@@ -132,7 +139,7 @@ class Referee(NamedTuple):
                 return search.changed(end=done)
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
-        found = verdict(steps, self.tolerance + 1e-12 * abs(steps["energy"][-1]))
+        found = verdict(steps, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation)
         if found is Verdict.RELAPSED:
             return search.changed(end=done, trouble="its energy rose again, and stayed there")
         cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0

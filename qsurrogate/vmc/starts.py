@@ -40,7 +40,7 @@ def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kick: float
     shares = _SCALES[::-1] if plain or setup.variables else ()
     share = next((share for share in shares if np.std(logs(share, 0).real) <= _FLAT * root), 1)
     before = logs(share, 0)
-    small = itertools.takewhile(lambda scale: kick and np.std(logs(share, scale) - before) <= kick * root, _SCALES)
+    small = itertools.takewhile(lambda scale: np.std(logs(share, scale) - before) <= kick * root, _SCALES)
     return mixed(share, max(small, default=0)).variables
 
 

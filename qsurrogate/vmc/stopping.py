@@ -7,6 +7,7 @@ import numpy as np
 History = dict[str, np.ndarray]
 
 CHECK_EVERY = 10  # steps
+_FALLING = 0.15  # of the variance in a quarter; one that falls as 1/√steps loses that much
 _PACE = 2  # a descent has at most this many times its last drop ahead of it; a power law of 1/steps has 2.5
 
 
@@ -27,14 +28,18 @@ def _windows(history: History) -> tuple[np.ndarray, np.ndarray, int, float, floa
     return energies, errors, window, drop, 1.25 * np.median(errors[-2 * window :]) * np.sqrt(2 / window)
 
 
-def verdict(history: History, tolerance: float) -> Verdict:
-    """Compares the last quarter of the steps with the quarter before it."""
+def verdict(history: History, tolerance: float, excitation: float) -> Verdict:
+    """Compares the last quarter of the steps with the one before. A variance of 1 is worth 1/`excitation` in energy."""
     energies, errors, window, drop, noise = _windows(history)
     if not window:
         return Verdict.GO_ON
     if abs(drop) <= 3 * tolerance and max(errors[-5:].max(), np.ptp(energies[-5:]) / 3) <= tolerance:
         return Verdict.SETTLED
     if window < 40 or drop > noise + tolerance:
+        return Verdict.GO_ON
+    # The variance shows progress that the energy's noise hides.
+    before, last = np.median(history["variance"][~history["undone"]][-2 * window :].reshape(2, -1), 1)
+    if before - last > max(_FALLING * before, 3 * tolerance * excitation):
         return Verdict.GO_ON
     lowest = min(np.median(part) for part in np.array_split(energies, 8))
     return Verdict.RELAPSED if np.median(energies[-window:]) - lowest > 10 * noise + 3 * tolerance else Verdict.NOISY
