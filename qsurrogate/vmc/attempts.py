@@ -17,7 +17,6 @@ from qsurrogate.vmc.stopping import CHECK_EVERY, level
 from qsurrogate.vmc.verification import Verified, verify
 
 _MOST_UNDONE = 20  # in a row
-_KICK = 0.15  # the standard deviation that another start adds to log ψ, over √n; every second restart adds twice that
 _PULL = 0.5  # the penalty of one step from a sector, in excitations
 
 
@@ -88,9 +87,10 @@ class Runner:
         if search.over:
             return run._replace(search=search)
         key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
-        kick = _KICK * (2 if kind == "restart" and search.count("restart") % 2 == 0 else 1)
+        # Noise breaks the symmetry of a start, which helps some problems and traps others. So restarts take turns.
+        kicks = (search.count("restart") - 1) % 3 if kind == "restart" else 1
         variables = (
-            run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kick)
+            run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kicks)
         )
         return run._replace(state=unsettled(key, self.setup, variables), search=search)
 

@@ -23,7 +23,7 @@ _AGREEING = 2  # other attempts that must come to the best energy
 _PATIENCE = 100  # the least steps before a restart is given up
 _RETRIES = 2  # from a state that raises a doubt
 _COLLAPSED = 0.05  # the least caution of a step that still works
-_STEEP = 0.02  # the share of the variance that the gradient may explain at a minimum
+_STEEP = 0.25  # the share of the variance that the gradient may explain at a minimum
 
 
 class Attempt(NamedTuple):
@@ -178,7 +178,7 @@ class Referee(NamedTuple):
         if found.lowest < energy.mean - margin:
             return "a single configuration has a lower energy"
         explained = found.slope**2 / 4
-        if explained > _STEEP * energy.variance and self.gain(explained) > _NEAR * self.tolerance:
+        if explained > _STEEP * energy.variance and self.gain(explained) > _NEAR / 3 * self.tolerance:
             return "its steps have stalled, although the energy has a slope"
         return self.search.trouble
 

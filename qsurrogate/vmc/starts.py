@@ -12,16 +12,17 @@ from qsurrogate.vmc.spreads import probes
 from qsurrogate.vmc.steps import first_variables
 
 _SCALES = np.geomspace(1e-5, 1, 40).tolist()  # of the noise in each parameter
+_KICK = 0.15  # the spread that one adds to log ψ, over √n
 _FLAT = 0.2  # the spread of log |ψ|, over √n, of a start that favours no state
 
 _evaluated = jax.jit(Wavefunction.__call__)
 
 
-def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kick: float) -> Any:
-    """Random variables of the types of `like`, with as much more noise as changes log ψ by `kick` √n.
+def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int) -> Any:
+    """Random variables of the types of `like`, with as much more noise as makes so many `kicks`.
 
     A model that cannot make any takes those that it came with, or the run's `own`. They may be trained, so they
-    are scaled down until ψ is nearly flat.
+    are scaled down until ψ is nearly flat, and kicked at least once.
     """
     plain, spins = isinstance(setup.model, Plain), probes(setup.hamiltonian.space)
     psi, start = setup.wavefunction(like), setup.wavefunction(own if plain else first_variables(key, setup))
@@ -39,8 +40,8 @@ def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kick: float
 
     shares = _SCALES[::-1] if plain or setup.variables else ()
     share = next((share for share in shares if np.std(logs(share, 0).real) <= _FLAT * root), 1)
-    before = logs(share, 0)
-    small = itertools.takewhile(lambda scale: np.std(logs(share, scale) - before) <= kick * root, _SCALES)
+    before, most = logs(share, 0), _KICK * root * max(kicks, bool(shares))
+    small = itertools.takewhile(lambda scale: np.std(logs(share, scale) - before) < most, _SCALES)
     return mixed(share, max(small, default=0)).variables
 
 

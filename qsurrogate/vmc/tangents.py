@@ -90,6 +90,10 @@ class Tangent:
         values = times(self.roots, self._cast(values))
         return self._pull(values - times(self.weights, values.sum()))
 
+    def is_small(self) -> bool:
+        """Whether `solve` is cheap enough for a run that did not ask for it."""
+        return min(len(self.vector), len(self.roots)) <= 2**12 and len(self.vector) * len(self.roots) <= 2**26
+
     def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
         if min(parameters, equations) > MAX_SYSTEM:
@@ -99,7 +103,7 @@ class Tangent:
             )
         return parameters < equations
 
-    def solve(self, values: jax.Array, shift: jax.Array) -> jax.Array:
+    def solve(self, values: jax.Array, shift: Any) -> jax.Array:
         """(Ō†Ō + shift)⁻¹ Ō† values, in the space of parameters or of samples, whichever is smaller."""
         if self._few_parameters():
             return _solve(self.metric(), self.pull(values), shift)[0]

@@ -15,13 +15,14 @@ from qsurrogate.vmc.steps import State
 from qsurrogate.vmc.tangents import tangent_type
 
 BATCHES = 16
+_SHIFT = 1e-4  # of the metric
 
 
 class Verified(NamedTuple):
     """What new samples show about a state, in Python's own numbers."""
 
     energy: Estimate
-    slope: float  # how steeply the energy surely falls along its gradient, for a Fubini-Study length of 1
+    slope: float  # how steeply the energy surely falls along its natural gradient, for a Fubini-Study length of 1
     lowest: float  # the least ⟨v|H|v⟩ among the samples, which the ground energy cannot exceed
     witness: list[int]  # that v
     typical: list[int]  # the v with the most weight
@@ -34,14 +35,13 @@ class Verified(NamedTuple):
 def verify(key: jax.Array, setup: Setup, state: State, spread: float) -> tuple[Verified, sampling.State]:
     """Measures `state`, whose sampler should be a new one. `spread` is that of H's diagonal at infinite temperature."""
     psi, sampler, parts = setup.wavefunction(state.variables), state.sampler, []
-    gradient = direction = _zero(psi)
+    direction = _zero(psi)
     # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
     for number in range(BATCHES + 1):
         batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
-        gradient, part = _look(psi, batch, gradient, direction)
-        parts += [part] if number else []
-        # The slope is measured on other samples than those that chose its direction.
-        direction = gradient if number == BATCHES // 2 else direction
+        parts += [_look(psi, batch, direction)] if number else []
+        # The first half of the batches choose a direction, and the second half measure the slope along it.
+        direction = _turned(psi, batch, direction) if number < BATCHES // 2 else direction
     energy, *rest = jax.tree.map(lambda x: x.tolist(), jax.device_get(_summary(parts, state.power, spread)))
     return Verified(energy, *rest), sampler
 
@@ -52,13 +52,20 @@ def _zero(psi: Wavefunction) -> jax.Array:
 
 
 @jax.jit
-def _look(psi: Wavefunction, batch: Batch, gradient: jax.Array, direction: jax.Array) -> tuple[jax.Array, Any]:
-    (weights, deviations), distinct = batch.deviations(), batch.distinct
-    tangent, places = tangent_type(psi)(psi, distinct, weights), distinct.places
+def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
+    weights, deviations = batch.deviations()
+    tangent = tangent_type(psi)(psi, batch.distinct, weights)
+    residuals = times(tangent.roots, deviations)
+    return direction + (tangent.solve(residuals, _SHIFT) if tangent.is_small() else tangent.pull(residuals))
+
+
+@jax.jit
+def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
+    weights, distinct, places = batch.deviations()[0], batch.distinct, batch.distinct.places
+    changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]
-    columns = batch.local_energies[places], batch.log_weights, tangent.changes(direction).astype(complex)[places]
     singles = batch.rounding, batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
-    return gradient + tangent.pull(times(tangent.roots, deviations)), (columns, singles)
+    return (batch.local_energies[places], batch.log_weights, changes[places]), singles
 
 
 @jax.jit
@@ -67,9 +74,8 @@ def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ..
     floors, lowest, witnesses, typical = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))
     # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
     unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
-    energy = estimate(
-        energies, log_weights, floors.mean() + jnp.where(all_same(energies, jnp.exp(0 * log_weights)), unseen, 0)
-    )
+    uniform = all_same(energies, jax.nn.softmax(log_weights, axis=None))
+    energy = estimate(energies, log_weights, floors.mean() + jnp.where(uniform, unseen, 0))
 
     energies, log_weights, changes = (column[:, column.shape[1] // 2 :] for column in (energies, log_weights, changes))
     weights = jax.nn.softmax(log_weights, axis=None)

@@ -54,7 +54,9 @@ def main():
     with contextlib.suppress(SystemExit):
         qs.vmc.train(key, setup, checkpoint=sys.argv[1], callback=terminate)
     steps = []
-    trained = qs.vmc.train(key, setup, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done))
+    trained = qs.vmc.train(
+        key, setup, restarts=1, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done)
+    )
     result["resumed at"] = steps[0]
     result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape
     print(json.dumps(result))

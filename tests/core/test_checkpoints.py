@@ -10,6 +10,7 @@ import signal
 import chex
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -56,7 +57,7 @@ class Decay:
         self.start = start
 
     def __call__(self, step):
-        return 0.1 * (step < self.start)
+        return jnp.where(step < self.start, 0.1, 0)
 
 
 # Each of these makes a run from a number. Any two numbers must give different runs.
@@ -92,7 +93,9 @@ CHANGES = {
     "proposal": [lambda k: {"proposal": qs.proposals.Trotter(time=1 + 1e-7 * k)}],
     "sampler": [lambda k: {"sweeps": 1 + k}],
     "target": [lambda k: {"target": vmc.Target(power=1 + 1e-7 * k)}],
-    "start": [lambda k: {"variables": {"params": {"Dense_0": {"kernel": np.eye(4, 3, k), "bias": np.ones(3)}}}}],
+    "start": [
+        lambda k: {"variables": {"params": {"Dense_0": {"kernel": np.eye(4, 3, k, "f"), "bias": np.ones(3, "f")}}}}
+    ],
 }
 
 

@@ -88,7 +88,7 @@ def test_a_step_that_has_shrunk_to_nothing_is_no_convergence(key):
     setup = untabulated(ring(0.5), optimizer=optax.sgd(1e-9))
     result = vmc.train(key, setup, jnp.asarray(np.random.default_rng(0).normal(size=(16, 2)) @ [0.1, 1j]), restarts=0)
     assert not result.converged
-    assert "stalled" in result.reason or "configuration" in result.reason
+    assert "in doubt" in result.reason
     assert [attempt.kind for attempt in result.attempts][:3] == ["start", "retry", "retry"]
 
 
