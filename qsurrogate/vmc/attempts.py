@@ -104,8 +104,8 @@ class Runner:
         doubt, record = referee.doubt(found), run.search.record
         if record is not None and not found.energy.mean <= record + referee.margin(found.energy):
             earlier, kept = self._verified(run, run.kept)
-            if not found.energy.mean <= earlier.energy.mean:
-                found, state, doubt = earlier, kept, doubt or "its energy rose again"
+            if not found.energy.mean <= earlier.energy.mean + referee.margin(earlier.energy):
+                found, state, doubt = earlier, kept, "its energy rose again"
         search = referee.concluded(found, doubt)
         return run._replace(state=state, search=search, best=state.variables if search.best is found else run.best)
 
