@@ -1,4 +1,4 @@
-"""A run as a series of attempts: the work that `search` decides on."""
+"""A run as a series of attempts: the work that the `Referee` decides on."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +8,8 @@ import numpy as np
 
 from qsurrogate.errors import NonFiniteError
 from qsurrogate.vmc import sectors
-from qsurrogate.vmc.search import Attempt, Referee, Search
+from qsurrogate.vmc.referee import Referee
+from qsurrogate.vmc.search import Attempt, Search
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import spreads
 from qsurrogate.vmc.starts import another_start
@@ -33,12 +34,12 @@ class Run(NamedTuple):
 class Runner:
     def __init__(self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> None:
         self.keys = {name: jax.random.fold_in(key, i) for i, name in enumerate(("init", "step", "verify", "attempt"))}
-        self.setup, self.variables, self.rules = setup, variables, (tolerance, restarts)
+        self.setup, self.variables, self.tolerance, self.restarts = setup, variables, tolerance, restarts
         self.pull = sectors.no_pull(setup.hamiltonian) if restarts else None
         self.infos: list[list[Any]] = []
 
     def referee(self, search: Search, done: int) -> Referee:
-        return Referee(search, self.infos[:done], *self.rules)
+        return Referee(search, self.infos[:done], self.tolerance, self.restarts)
 
     def search(self) -> Search:
         """As it is before the first step."""
@@ -58,7 +59,8 @@ class Runner:
                 return
             else:
                 yield (run := self._stepped(run))
-                if sum(Info(*row).undone for row in self.infos[-_MOST_UNDONE:]) == _MOST_UNDONE:
+                usable = run.search.best and np.isfinite(run.search.best.energy).all()
+                if not usable and sum(Info(*row).undone for row in self.infos[-_MOST_UNDONE:]) == _MOST_UNDONE:
                     raise NonFiniteError(
                         f"{_MOST_UNDONE} steps in a row were not finite. Look for an overflow in the model, or the "
                         "logarithm of a negative real number."

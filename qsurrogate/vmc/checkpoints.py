@@ -66,7 +66,7 @@ class Checkpoints:
     """The folder of one run. Of several processes, all read it and the first writes."""
 
     def __init__(self, folder: str | os.PathLike[str], runner: Runner) -> None:
-        self.folder, self.runner, self.tolerance = Folder(folder), runner, runner.rules[0]
+        self.folder, self.runner, self.tolerance = Folder(folder), runner, runner.tolerance
         self.run = runner.keys["init"], runner.setup, runner.variables
         self.known: set[int] = set()  # the steps that this run has found or written
 

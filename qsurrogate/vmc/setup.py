@@ -1,7 +1,7 @@
 """Everything about a training run that does not change during it."""
 
 import operator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -113,6 +113,12 @@ class Setup(Pytree):
         dtype = input_type(model, variables, hamiltonian.n)
         parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, None
         return cls(*parts, model, dtype, length, requested)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. The table belongs to its Hamiltonian, and follows it."""
+        if "hamiltonian" in changes and self.table:
+            changes.setdefault("table", Table.of(changes["hamiltonian"], self.requested[0]))
+        return Pytree.replace(self, **changes)
 
     @property
     def matrix(self) -> Table | Operator:

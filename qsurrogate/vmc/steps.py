@@ -51,7 +51,16 @@ def history(infos: list[list[Any]]) -> dict[str, np.ndarray]:
 
 
 def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
-    """A run that starts from `variables`, by default random ones, with φ fitted to them."""
+    """The first state of a run, with φ fitted to it.
+
+    Args:
+        key: a random key.
+        setup: from `Setup.of`.
+        variables: where to start; by default at random.
+
+    Returns:
+        The `State` for `step`, which has an example.
+    """
     check_finite("variables", variables)
     # Tracing a step refuses one that is too large before anything is allocated.
     shapes = jax.eval_shape(unsettled, key, setup, variables)
@@ -87,6 +96,14 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
 def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[State, Info]:
     """One batch and one update of the parameters, times `scale`. It can be called under `jit` and `scan`.
 
+    Args:
+        key: a new random key for each step.
+        setup, state: from `Setup.of`, and from `init` or the last step.
+        scale: multiplies the update.
+
+    Returns:
+        The next state, and an `Info` of scalars about the one that was given.
+
     Example:
         >>> import qsurrogate as qs
         >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM())
@@ -121,7 +138,9 @@ def _update(
     ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
     variables, optimizer, sampler = optax.tree.where(sound, ahead, state.fallback)
     variables, optimizer = replicated((variables, optimizer))  # so that one process can save them
+    # After a collapse, the samples show where it was.
     culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]
+    power = setup.target.next_power(state.power, batch.distinct.used.astype(float) / setup.n_samples)
     new = State(
         variables,
         optimizer,
@@ -129,12 +148,7 @@ def _update(
         optax.tree.where(sound, here, state.fallback),
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
-        jnp.where(
-            sound,
-            setup.target.next_power(state.power, batch.distinct.used.astype(float) / setup.n_samples),
-            state.power,
-        ),
-        # After a collapse, the samples show where it was.
+        jnp.where(sound, power, state.power),
         jnp.where(sound, watched.spins, state.watched.at[watch.PLACES // 2 :].set(culprits)),
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

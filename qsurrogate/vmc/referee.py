@@ -1,0 +1,188 @@
+"""Which attempt comes next, and whether a run has converged.
+
+The best state that has been verified is challenged by attempts in the sectors beside its own, and by attempts from
+other starts. A run has converged when that state raises no doubt, no challenger has passed it, and others have come
+to the same energy.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsurrogate.vmc.estimates import Estimate
+from qsurrogate.vmc.search import Attempt, Search
+from qsurrogate.vmc.steps import Info, history
+from qsurrogate.vmc.stopping import CHECK_EVERY, History, Verdict, latest_variance, level, prospect, verdict
+from qsurrogate.vmc.verification import Verified
+
+_RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
+_NEAR = 30  # tolerances, within which two attempts have the same energy
+_WIDEST = 1e-3  # excitations for each site, past which they do not, however poor the model
+_AGREEING = 2  # other attempts that must come to the best energy; twice as many if it is in doubt
+_PATIENCE = 100  # the least steps before a restart is given up
+_RETRIES = 2  # from a state that raises a doubt
+_COLLAPSED = 0.05  # the least caution of a step that still works
+_STEEP = 0.25  # the share of the variance that the gradient may explain at a minimum
+
+
+class Referee(NamedTuple):
+    """The rules of a run."""
+
+    search: Search
+    infos: list[list[Any]]  # of every step so far
+    requested: float | None  # the user's tolerance
+    restarts: int
+
+    @property
+    def unit(self) -> float:
+        """The first spread of the local energy. A start may be close to an eigenstate, hence the floor."""
+        sound = (info for info in map(Info._make, self.infos) if not info.undone)
+        own = next((max(float(info.variance) ** 0.5, 1e-7 * abs(float(info.energy))) for info in sound), 0)
+        return max(own, self.search.spreads[1] / 10)
+
+    @property
+    def tolerance(self) -> float:
+        return _RELATIVE_TOLERANCE * self.unit if self.requested is None else self.requested
+
+    @property
+    def steps(self) -> History:
+        """Of the present attempt."""
+        return history(self.infos[self.search.now.first :])
+
+    @property
+    def excitation(self) -> float:
+        """The typical energy of one local excitation."""
+        return 4 * self.search.spreads[1] / self.search.sites**0.5
+
+    def gain(self, variance: float) -> float:
+        """How far above an eigenstate a state of this variance typically is."""
+        return variance / self.excitation if self.excitation else 0.0
+
+    def slack(self, energy: Estimate) -> float:
+        """A difference from this energy that does not matter. It grows with the error of the model, up to a limit."""
+        most = _WIDEST * self.excitation * self.search.sites
+        return _NEAR * self.tolerance + min(self.gain(energy.variance) / 2, most)
+
+    def margin(self, energy: Estimate) -> float:
+        """Within which another energy is the same as this one."""
+        return self.slack(energy) + 3 * energy.error
+
+    def sharper(self, variance: float, best: Estimate) -> bool:
+        """Whether it is a much lower variance. That tells a better state sooner than the energy does."""
+        return variance < best.variance / 2 and self.gain(best.variance) > _NEAR * self.tolerance
+
+    def watched(self, caution: float) -> Search:
+        """The search after a look at the present attempt's latest steps."""
+        search, steps, done = self.search, self.steps, len(self.infos)
+        if search.end is not None:
+            return search
+        if not search.leading and (best := search.best):
+            if level(steps) < best.energy.mean - self.margin(best.energy):
+                search = search.changed(leading=True)
+            elif (not search.doubt and self.matches(best.energy)) or self.hopeless(best):
+                return search.changed(end=done)
+        if caution < _COLLAPSED:
+            return search.changed(end=done, trouble="its step collapsed, after many were undone")
+        found = verdict(steps, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation)
+        if found is Verdict.RELAPSED:
+            return search.changed(end=done, trouble="its energy rose again, and stayed there")
+        cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0
+        return search if found is Verdict.GO_ON else search.changed(plateau=done, end=done + cooling)
+
+    def matches(self, best: Estimate) -> bool:
+        """Whether a challenger has come to the best energy, and is unlikely to pass it."""
+        steps = self.steps
+        stays = prospect(steps) > best.mean - self.slack(best) and not self.sharper(latest_variance(steps), best)
+        return stays and self.near(level(steps))
+
+    def hopeless(self, best: Verified) -> bool:
+        """Whether a challenger is unlikely even to match the best state."""
+        search, steps = self.search, self.steps
+        if search.now.target and search.now.target != best.typical:
+            # An eigenvalue lies within one standard deviation of any energy.
+            return not self.near(prospect(steps) - np.sqrt(latest_variance(steps)))
+        # Beside a higher eigenstate a descent can rest for long, so it gets as many steps as the best one needed.
+        own = history(self.infos[search.attempts[search.era].first :])["energy"]
+        needed = int(np.argmax(own <= best.energy.mean + self.margin(best.energy)))
+        return len(steps["energy"]) >= max(needed, _PATIENCE) and not self.near(prospect(steps))
+
+    def near(self, energy: float) -> bool:
+        """Whether it is the same as the best, or lower."""
+        return (best := self.search.best) is None or energy <= best.energy.mean + self.margin(best.energy)
+
+    def doubt(self, found: Verified) -> str | None:
+        """What speaks against the present attempt's state."""
+        energy, steps = found.energy, self.steps
+        if not np.isfinite(energy).all():
+            return "new samples of its state are not finite"
+        margin, sound = self.margin(energy), ~steps["undone"]
+        if self.search.now.kind == "close" and (best := self.search.best):
+            agrees = abs(energy.mean - best.energy.mean) <= margin + 4 * best.energy.error
+            return self.search.doubt if agrees else "two sets of new samples contradict each other"
+        trained, errors = steps["energy"][sound][-5:], steps["error"][sound][-5:]
+        if len(trained) and abs(np.median(trained) - energy.mean) > margin + 4 * np.median(errors):
+            return "new samples contradict those that it was trained on"
+        if found.lowest < energy.mean - margin:
+            return "a single configuration has a lower energy"
+        explained = found.slope**2 / 4
+        if explained > _STEEP * energy.variance and self.gain(explained) > _NEAR / 3 * self.tolerance:
+            return "its steps have stalled, although the energy has a slope"
+        return self.search.trouble
+
+    def concluded(self, found: Verified | None, doubt: str | None) -> Search:
+        """With the outcome of the present attempt. A challenger that was given up has not been verified."""
+        search, best, number = self.search, self.search.best, len(self.search.attempts) - 1
+        energy = found.energy.mean if found else level(self.steps)
+        outcome = "same" if self.near(energy) else "higher"
+        if found and search.now.kind == "close":
+            search = search.changed(best=found, doubt=doubt)
+        elif found and (not best or self.replaces(found.energy, best.energy)):
+            if not best or not energy >= best.energy.mean - self.margin(found.energy):
+                search, outcome = search.changed(era=number), "best"
+            search = search.changed(best=found, holder=number, doubt=doubt)
+        return search.changed(attempts=(*search.attempts[:-1], search.now._replace(outcome=outcome, energy=energy)))
+
+    def replaces(self, energy: Estimate, best: Estimate) -> bool:
+        """It must be surely lower. No higher is enough if it is sharper, or the best is in doubt. NaN is above all."""
+        noise = 2 * np.hypot(energy.error, best.error)
+        allowed = noise if self.search.doubt or self.sharper(energy.variance, best) else -noise
+        return bool(np.isfinite(energy).all()) and not energy.mean > best.mean + allowed
+
+    def agreeing(self) -> int:
+        return sum(
+            a.outcome == "same" and a.kind in ("sector", "restart") for a in self.search.attempts[self.search.era :]
+        )
+
+    def following(self, sectors: Callable[[Verified, list[Any]], list[Any]]) -> Search:
+        """With the next attempt, if one is needed. `sectors` lists those beside a state that have not been tried."""
+        search, done = self.search, len(self.infos)
+        fresh = search.changed(plateau=None, end=None, trouble=None, record=None, leading=False)
+
+        def begun(kind: str, target: Any = None, **fields: Any) -> Search:
+            return fresh.changed(attempts=(*search.attempts, Attempt(kind, done, target)), **fields)
+
+        if search.now.kind == "close" or not search.best:
+            return search.changed(over=True)
+        if search.doubt and search.count("retry", search.era) < _RETRIES:
+            return begun("retry", leading=True)
+        if self.restarts:
+            if targets := sectors(search.best, [attempt.target for attempt in search.attempts if attempt.target]):
+                return begun("sector", targets[0])
+            if search.count("restart") < self.restarts and self.agreeing() < _AGREEING * (2 if search.doubt else 1):
+                return begun("restart")
+        if search.holder == len(search.attempts) - 1:
+            return search.changed(over=True)
+        return begun("close", leading=True, end=done + CHECK_EVERY)
+
+    def reason(self) -> str | None:
+        """Why the run has not converged, or None if it has."""
+        search = self.search
+        if not search.over:
+            left = "the best state was being challenged" if not search.leading else "the energy had not settled"
+            return f"the steps ran out while {left}"
+        if search.doubt:
+            return f"the best attempt is in doubt: {search.doubt}"
+        if self.restarts and not self.agreeing():
+            return "no other attempt came to the best energy, so a lower one may exist"
+        return None
