@@ -8,7 +8,7 @@ import pathlib
 import subprocess
 import sys
 
-NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states training proposals hardware walks
+NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states verdicts training proposals hardware walks
 interfaces growth limits"""
 
 if __name__ == "__main__":

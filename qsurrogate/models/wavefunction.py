@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen, nnx
 
-from qsurrogate._checks import checked_log_psi
+from qsurrogate._checks import checked_log_psi, concrete
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
 from qsurrogate.models.rbm import RBM
@@ -16,18 +17,18 @@ from qsurrogate.models.rbm import RBM
 
 @dataclasses.dataclass(frozen=True)
 class _Functional:
-    """An nnx module behind linen's `apply`. Its random keys are fixed, so they are kept here and not as variables."""
+    """An nnx module behind linen's `apply`. Its random keys and their counters never change, so they are kept here."""
 
     graph: Any
-    keys: tuple[tuple[Any, str, tuple[int, ...], tuple[int, ...]], ...] = ()  # path, generator, shape and data
+    fixed: tuple[tuple[Any, str | None, tuple[int, ...], tuple[int, ...]], ...] = ()  # path, generator, shape and data
 
     def apply(self, variables: Any, x: jax.Array) -> jax.Array:
-        keys = {
-            path: jax.random.wrap_key_data(jnp.array(data, jnp.uint32).reshape(shape), impl=generator)
-            for path, generator, shape, data in self.keys
-        }
+        arrays = {}
+        for path, generator, shape, data in self.fixed:
+            array = jnp.array(data, jnp.uint32).reshape(shape)
+            arrays[path] = jax.random.wrap_key_data(array, impl=generator) if generator else array
         others = variables.get("others", {})
-        return nnx.merge(self.graph, variables["params"], others, nnx.traversals.unflatten_mapping(keys))(x)
+        return nnx.merge(self.graph, variables["params"], others, nnx.traversals.unflatten_mapping(arrays))(x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,33 +50,46 @@ def functional(model: Any) -> tuple[Any, Any]:
         return Plain(model), None
     # Dropout or a batch's own statistics would make ψ depend on more than the configuration.
     (model := nnx.clone(model)).eval()
-    graph, *parts = nnx.split(model, nnx.Param, lambda _, leaf: _is_key(leaf), ...)
-    params, keys, others = map(nnx.to_pure_dict, parts)
-    fixed = tuple(
-        (path, str(jax.random.key_impl(key)), (data := jax.random.key_data(key)).shape, tuple(data.ravel().tolist()))
-        for path, key in nnx.traversals.flatten_mapping(keys).items()
-    )
-    return _Functional(graph, fixed), {"params": params, "others": others}
+    graph, *parts = nnx.split(model, nnx.Param, (nnx.RngState, lambda _, leaf: _is_key(leaf)), ...)
+    params, random, others = map(nnx.to_pure_dict, parts)
+    fixed = []
+    for path, leaf in nnx.traversals.flatten_mapping(random).items():
+        generator, data = (str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)) if _is_key(leaf) else (None, leaf)
+        fixed.append((path, generator, data.shape, tuple(data.ravel().tolist())))
+    return _Functional(graph, tuple(fixed)), {"params": params, "others": others}
 
 
 def _is_key(leaf: Any) -> bool:
     return any(jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in jax.tree.leaves(leaf))
 
 
-def input_type(model: Any, variables: Any, n: int) -> Any:
+def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> Any:
     """What the model is given: a plain function int8, and a module floats, unless only integers suit it."""
-    if isinstance(model, Plain):
-        return jnp.int8
+    if isinstance(model, Plain) or type(model) is RBM:
+        return jnp.int8 if isinstance(model, Plain) else jnp.float32
 
-    def fault(dtype: Any) -> Exception | None:
+    def shapes(dtype: Any) -> Any:
+        """Of the variables, or None if the model refuses this type."""
         x = jax.ShapeDtypeStruct((1, n), dtype)
         try:
-            jax.eval_shape(*((model.apply, variables, x) if variables else (model.init, jax.random.key(0), x)))
-        except (TypeError, ValueError, IndexError) as error:
-            return error
-        return None
+            found = variables or jax.eval_shape(model.init, jax.random.key(0), x)
+            jax.eval_shape(model.apply, found, x)
+        except TypeError, ValueError, IndexError:
+            return None
+        return found
 
-    return jnp.int32 if type(model) is not RBM and fault(jnp.float32) and not fault(jnp.int32) else jnp.float32
+    if shapes(jnp.float32) is not None or (layout := shapes(jnp.int32)) is None:
+        return jnp.float32
+    # As an index, −1 is the last row, which in a table of two is also that of +1.
+    rng = np.random.default_rng(0)
+    made_up = jax.tree.map(lambda leaf: np.asarray(rng.uniform(-0.5, 0.5, leaf.shape), leaf.dtype), layout)
+    logs = concrete(jax.jit(model.apply)(made_up, rng.choice(np.array(levels, np.int32), (16, n))))
+    if logs is not None and (logs == logs[0]).all():
+        raise InputError(
+            f"The model gives the same log ψ for all spins, whose values are {levels}. An `Embed` of two rows needs "
+            "the indices `(x + 1) // 2`."
+        )
+    return jnp.int32
 
 
 class Wavefunction(Pytree):

@@ -9,6 +9,7 @@ import netket as nk
 import numpy as np
 from scipy import sparse
 
+from qsurrogate._checks import traced
 from qsurrogate.errors import InputError
 from qsurrogate.netket import spaces
 from qsurrogate.spins import Constrained, pauli_matrix
@@ -52,6 +53,9 @@ def operator(source: Any) -> Operator:
     if not hasattr(source, "get_conn_padded"):
         raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
     space, levels = spaces.space(source.hilbert), spaces.levels(source.hilbert)
+    if traced(source):  # Its terms cannot be read, but its connections can be differentiated.
+        known = isinstance(source, nk.operator.IsingJax) or None
+        return Wrapped(space.n, space, source, sector=space.sector, levels=levels, hermitian=known)
     local = source.to_numba_operator() if isinstance(source, nk.operator.IsingJax) else source
     local = local.to_local_operator() if isinstance(local, nk.operator.IsingNumba) else local
     few_sites = hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on)

@@ -110,7 +110,8 @@ def _overlap(states: tuple[Wavefunction, ...], batches: tuple[Any, ...]) -> Esti
         samples = Samples.of(states[own], batches[own])
         logs = samples.distinct.map(states[other], CHUNK).astype(complex) - samples.logs.astype(complex)
         logs = jnp.where(batches[other].space.contains(samples.distinct.spins), logs, -jnp.inf)[samples.distinct.places]
-        top = jnp.nan_to_num(jax.lax.stop_gradient(logs.real.max()), neginf=0)  # The two norms may differ vastly.
+        terms = jax.lax.stop_gradient(logs.real) + jax.nn.log_softmax(samples.log_weights, axis=None)
+        top = jnp.nan_to_num(terms.max(), neginf=0)  # The two norms may differ vastly.
         sides.append((jnp.exp(logs - top.astype(complex)), samples.following(samples.logs), top))
     means = [estimate(ratios, weights, real=False) for ratios, weights, _ in sides]
     scale = jnp.exp(sides[0][2] + sides[1][2])

@@ -1,5 +1,6 @@
 """What a checkpoint holds, and whether a run may resume from it. The format is in docs/training.md."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -72,7 +73,7 @@ class Checkpoints:
 
     @functools.cached_property
     def settings(self) -> identity.Settings:
-        return identity.settings(*self.run, self.tolerance)
+        return identity.settings(*self.run, self.tolerance, self.runner.restarts)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -165,17 +166,31 @@ def _readable(run: dict[str, Any]) -> dict[str, Any]:
 
 
 def _outline(names: Any) -> Any:
-    """A tree of names as JSON, whose objects could not have numbers for keys."""
+    """A tree of names as JSON, whose objects could not have numbers for keys. An unknown container becomes a tuple."""
     if isinstance(names, Mapping):
-        return {"items": [[key, _outline(part)] for key, part in names.items()]}
+        keys = jax.tree.map(lambda key: key.item() if isinstance(key, np.generic) else key, list(names))
+        return {"items": [[key, _outline(part)] for key, part in zip(keys, names.values(), strict=True)]}
     if names is None or isinstance(names, str):
         return names
-    return [_outline(part) for part in jax.tree.leaves(names, is_leaf=lambda node: node is not names)]
+    parts = [_outline(part) for part in jax.tree.leaves(names, is_leaf=lambda node: node is not names)]
+    if hasattr(names, "_fields"):
+        return {"tuple": parts, "fields": names._fields}
+    return {"list": parts} if isinstance(names, list) else parts
 
 
 def _filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(outline, dict):
-        return {key: _filled(part, arrays) for key, part in outline["items"]}
-    if isinstance(outline, list):
-        return tuple(_filled(part, arrays) for part in outline)
+    match outline:
+        case {"items": items}:
+            return {_filled_key(key): _filled(part, arrays) for key, part in items}
+        case {"tuple": parts, "fields": fields}:
+            named: Any = collections.namedtuple
+            return named("Variables", fields)(*_filled(parts, arrays))
+        case {"list": parts}:
+            return list(_filled(parts, arrays))
+        case list():
+            return tuple(_filled(part, arrays) for part in outline)
     return None if outline is None else arrays[outline]
+
+
+def _filled_key(key: Any) -> Any:
+    return tuple(map(_filled_key, key)) if isinstance(key, list) else key

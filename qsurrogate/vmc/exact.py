@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
-from qsurrogate.vmc.operators import Operator, check_hermitian
+from qsurrogate.vmc.operators import Operator, check_hamiltonian
 
 MAX_ELEMENTS = 2**25
 
@@ -48,8 +48,7 @@ def exact_energy(operator: Operator) -> float:
         >>> round(exact_energy(qs.vmc.xxz(4, delta=1)), 4)
         -8.0
     """
-    matrix = sparse_matrix(operator)
-    check_hermitian(operator)
+    matrix = sparse_matrix(operator := check_hamiltonian("operator", operator))
     inside = np.flatnonzero(jax.jit(lambda: operator.space.contains(operator.space.states()))())
     matrix = matrix[inside][:, inside].astype(np.result_type(matrix.dtype, np.float64))
     if len(inside) <= 512 or not matrix.nnz:

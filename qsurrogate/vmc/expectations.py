@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from qsurrogate import sampling
 from qsurrogate._checks import check_count, traced
 from qsurrogate._host import own_errors
+from qsurrogate.errors import InputError
 from qsurrogate.markov.chains import check_length
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.averages import averages, checked_operators
@@ -40,6 +41,8 @@ def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> 
         >>> sample(key, setup, qs.vmc.init(key, setup), batches=2).spins.shape
         (256, 8, 4)
     """
+    if not isinstance(state, State):
+        raise InputError(f"`state` must be a `qs.vmc.State`, such as `result.state`, not a {type(state).__name__}.")
     check_length(setup.n_chains, check_count("batches", batches) * setup.chain_length, setup.hamiltonian.n)
     if traced((setup, state)):
         setup, state = jax.lax.stop_gradient((setup, state))
@@ -77,8 +80,8 @@ def expect(key: jax.Array, setup: Setup, state: State, observable: Any = None, *
     """
     space = setup.hamiltonian.space
     operators = checked_operators("observable", setup.hamiltonian if observable is None else observable, space)
-    psi = _tabulated(setup.wavefunction(state.variables), space, setup.table)
-    return averages(operators, psi, sample(key, setup, state, batches=batches))
+    batch = sample(key, setup, state, batches=batches)
+    return averages(operators, _tabulated(setup.wavefunction(state.variables), space, setup.table), batch)
 
 
 _tabulated = jax.jit(tabulated)

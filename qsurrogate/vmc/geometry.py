@@ -80,6 +80,10 @@ def natural_gradient(gradient: Any, log_psi: LogPsi, params: Any, batch: samplin
 def _natural(gradient: Any, psi: Wavefunction, batch: sampling.Batch, shift: Any) -> Any:
     samples = Samples.of(psi, batch)
     tangent = tangent_type(psi)(psi, samples.distinct, samples.weights())
-    steepest = jax.tree.map(lambda slope, leaf: jnp.conj(slope).astype(jnp.result_type(leaf)), gradient, psi.variables)
-    steepest = psi.replace(variables=steepest)
-    return steepest.with_params(tangent.unravel(tangent.precondition(tangent.ravel(steepest)[0], shift))).variables
+    steepest = jax.tree.map(
+        lambda slope, leaf: jnp.conj(slope).astype(jnp.result_type(leaf)),
+        psi.replace(variables=gradient).params,
+        psi.params,
+    )
+    change = tangent.unravel(tangent.precondition(tangent.ravel(psi.with_params(steepest))[0], shift))
+    return jax.tree.map(jnp.zeros_like, psi).with_params(change).variables  # Variables that are not trained stay.

@@ -20,7 +20,7 @@ Settings = dict[str, Description]
 _PROBES = 64  # configurations at which an operator and a model are evaluated
 
 
-def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None) -> Settings:
+def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> Settings:
     """Each part of a run, by the name that a message gives it. Nothing here depends on the devices."""
     hamiltonian, sampler = setup.hamiltonian, setup.sampler
     shapes = jax.eval_shape(setup.initial_variables, key) if variables is None else variables
@@ -50,6 +50,7 @@ def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | No
         "optimiser": {"optimizer": setup.optimizer, "updates": Computed(updates)},
         "target": setup.target,
         "tolerance": tolerance,
+        "number of restarts": restarts,
     }
     return {name: describe(part) for name, part in parts.items()}
 

@@ -10,7 +10,7 @@ import numpy as np
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.spins import Constrained, Sector, Space, space_of
+from qsurrogate.spins import Constrained, FullSpace, Sector, Space, space_of
 
 _PAIRS = 4096  # of configurations, on which Hermiticity is tested
 
@@ -28,6 +28,7 @@ class Operator(Pytree):
         guess: g of a product state log ψ = g·v from which an RBM starts.
         hermitian: whether it is, if that is known.
         presumed: whether a preset chose the sector. It is then dropped beside an operator that does not share it.
+        reopened: whether arithmetic may have moved the ground state out of that sector, so that all are searched.
 
     Example:
         >>> import qsurrogate as qs
@@ -42,6 +43,7 @@ class Operator(Pytree):
     guess: Any = dataclasses.field(default=None, kw_only=True)
     hermitian: bool | None = static(default=None, kw_only=True)
     presumed: bool = static(default=False, kw_only=True)
+    reopened: bool = static(default=False, kw_only=True)
 
     __array_ufunc__ = None  # A NumPy number on the left then leaves the arithmetic to this class.
 
@@ -90,16 +92,19 @@ class Operator(Pytree):
         return Sum(self.n, self.space, (self,), (factor,), hermitian=hermitian, **shared_settings(self, self))
 
     def _added(self, other: Operator, hermitian: bool | None) -> Operator:
-        return _joined(Sum, self, other, (self, other), (1.0, 1.0), hermitian=hermitian)
+        return _joined(lambda *both: (both, (1.0, 1.0)), Sum, self, other, hermitian)
 
     def _multiplied(self, other: Operator, hermitian: bool | None) -> Operator:
-        return _joined(Product, self, other, self, other, hermitian=hermitian)
+        return _joined(lambda *both: both, Product, self, other, hermitian)
 
     def _identity(self) -> Operator:
         return Identity(self.n, self.space, hermitian=True, **shared_settings(self, self))
 
+    def _reopened(self, wanted: bool) -> Operator:
+        return self.replace(reopened=True) if wanted and self.presumed else self
+
     def __add__(self, other: Any) -> Operator:
-        other = other if isinstance(other, Operator) else self._identity() * other
+        other = other if isinstance(other, Operator) else (self._identity() * other).replace(reopened=False)
         return self._added(other, (self.hermitian and other.hermitian) or None)
 
     def __mul__(self, other: Any) -> Operator:
@@ -108,18 +113,19 @@ class Operator(Pytree):
         if not isinstance(other, int | float | complex | np.number | np.ndarray | jax.Array) or np.ndim(other):
             raise InputError(f"An operator can be combined with an operator or one number, unlike {other!r}.")
         check_finite("factor", other)
-        return self._scaled(other, (self.hermitian and not np.iscomplexobj(other)) or None)
+        turns = np.iscomplexobj(other) or (not traced(negative := other < 0) and bool(negative))
+        return self._scaled(other, (self.hermitian and not np.iscomplexobj(other)) or None)._reopened(turns)
 
     def __matmul__(self, other: Operator) -> Operator:
         if not isinstance(other, Operator):
             raise InputError(f"`@` needs two operators, but got a {type(other).__name__}. Use `qs.vmc.sparse_matrix`.")
-        return self._multiplied(other, (self is other and self.hermitian) or None)
+        return self._multiplied(other, (self is other and self.hermitian) or None)._reopened(True)
 
     def __pow__(self, exponent: int) -> Operator:
         result = self._identity()
         for _ in range(check_count("exponent", exponent, minimum=0)):
             result = result._multiplied(self, self.hermitian or None)
-        return result
+        return result._reopened(exponent > 1)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -194,23 +200,25 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
     return {
         "sector": left.sector if presumed else next(iter(fixed), None),
         "presumed": presumed,
+        "reopened": presumed and (left.reopened or right.reopened),
         "levels": left.levels if right.levels == (1, -1) else right.levels,
         "guess": right.guess if left.guess is None else left.guess,
     }
 
 
-def _joined(kind: Any, left: Operator, right: Operator, *parts: Any, hermitian: bool | None) -> Operator:
-    """A `Sum` or a `Product`, which evaluates its parts each time."""
-    settings: dict[str, Any] = shared_settings(left, right) | {"presumed": False}
+def _joined(fields: Any, kind: Any, left: Operator, right: Operator, hermitian: bool | None) -> Operator:
+    """A `Sum` or a `Product`, which evaluates its parts each time. `fields` gives its own from the two parts."""
+    settings: dict[str, Any] = shared_settings(left, right) | {"presumed": False, "reopened": False}
     homes = [operator.space for operator in (left, right) if isinstance(operator.space, Constrained)]
     space = homes[0] if homes else space_of(settings["sector"], left.n)
-    for operator in (left, right):
-        if operator.presumed and operator.sector != space.sector:
-            raise InputError(f"A preset in {operator.sector} cannot join this operator. Give the preset `sector=`.")
-        leaks = operator.space != space and _leaks(operator, space)
-        if not traced(leaks) and leaks:
+    parts = [part.within(FullSpace(part.n)) if part.presumed else part for part in (left, right)]
+    joined = kind(left.n, space, *fields(*parts), hermitian=hermitian, **settings)
+    for leaks in (_leaks(part, space) for part in parts if part.space != space):
+        if traced(leaks):
+            joined = joined._scaled(jnp.where(leaks, jnp.nan, 1), hermitian)
+        elif leaks:
             raise InputError(f"One of the operators does not conserve {space}, in which the other acts.")
-    return kind(left.n, space, *parts, hermitian=hermitian, **settings)
+    return joined
 
 
 @jax.jit
@@ -240,9 +248,12 @@ def _seems_hermitian(operator: Operator) -> jax.Array:
     return gaps.max() <= 1e-5 * sizes.max()
 
 
-def check_hermitian(hamiltonian: Operator) -> None:
-    if hamiltonian.is_hermitian() is False:
+def check_hamiltonian(name: str, hamiltonian: Any) -> Operator:
+    """The operator, on the space in which its ground state is sought."""
+    hamiltonian = check_operator(name, hamiltonian)
+    if hamiltonian.hermitian is False:
         raise InputError("The Hamiltonian is not Hermitian. Look for a term whose conjugate is missing.")
+    return hamiltonian.within(FullSpace(hamiltonian.n)) if hamiltonian.reopened else hamiltonian
 
 
 def check_operator(name: str, operator: Any, space: Space | None = None) -> Operator:

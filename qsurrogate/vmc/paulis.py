@@ -12,7 +12,7 @@ from qsurrogate._checks import check_count, check_finite, check_shape, traced
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals import Jump
-from qsurrogate.spins import Constrained, Sector, Space, packed, space_of
+from qsurrogate.spins import Sector, Space, packed, space_of
 from qsurrogate.vmc.operators import Operator, shared_settings
 
 Word = tuple[tuple[int, str], ...]
@@ -80,13 +80,14 @@ class PauliSum(Operator):
             >>> raising.is_hermitian(), (raising + raising.adjoint()).is_hermitian()
             (False, True)
         """
-        odd = jax.lax.population_count(packed(jnp.where(self._masks(), -1, 1))[self.groups] & self.signs).sum(1) % 2
-        return self.replace(coefficients=jnp.where(odd == 1, -self.coefficients, self.coefficients).conj())
+        with jax.ensure_compile_time_eval():
+            shared = packed(jnp.where(self._masks(), -1, 1))[self.groups] & self.signs
+            odd = jax.lax.population_count(shared).sum(1) % 2 == 1
+            return self.replace(coefficients=jnp.where(odd, -self.coefficients, self.coefficients).conj())
 
     def within(self, space: Space) -> Operator:
-        if isinstance(space, Constrained):
-            return Operator.within(self.replace(sector=space.sector), space)
-        return self.replace(sector=space.sector)
+        home = self if space == self.space else self.replace(sector=space.sector, presumed=False, reopened=False)
+        return Operator.within(home, space)
 
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))

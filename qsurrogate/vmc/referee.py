@@ -117,14 +117,14 @@ class Referee(NamedTuple):
         if not np.isfinite(energy).all():
             return "new samples of its state are not finite"
         margin, sound = self.margin(energy), ~steps["undone"]
+        if found.lowest < energy.mean - margin:
+            return "a single configuration has a lower energy"
         if self.search.now.kind == "close" and (best := self.search.best):
             agrees = abs(energy.mean - best.energy.mean) <= margin + 4 * best.energy.error
             return self.search.doubt if agrees else "two sets of new samples contradict each other"
         trained, errors = steps["energy"][sound][-5:], steps["error"][sound][-5:]
         if len(trained) and abs(np.median(trained) - energy.mean) > margin + 4 * np.median(errors):
             return "new samples contradict those that it was trained on"
-        if found.lowest < energy.mean - margin:
-            return "a single configuration has a lower energy"
         explained = found.slope**2 / 4
         if explained > _STEEP * energy.variance and self.gain(explained) > _NEAR / 3 * self.tolerance:
             return "its steps have stalled, although the energy has a slope"
@@ -145,9 +145,11 @@ class Referee(NamedTuple):
 
     def replaces(self, energy: Estimate, best: Estimate) -> bool:
         """It must be surely lower. No higher is enough if it is sharper, or the best is in doubt. NaN is above all."""
-        noise = 2 * np.hypot(energy.error, best.error)
-        allowed = noise if self.search.doubt or self.sharper(energy.variance, best) else -noise
-        return bool(np.isfinite(energy).all()) and not energy.mean > best.mean + allowed
+        if self.search.doubt or self.sharper(energy.variance, best):
+            above = energy.mean + energy.error > best.mean + 4 * best.error
+        else:
+            above = energy.mean > best.mean - 2 * np.hypot(energy.error, best.error)
+        return bool(np.isfinite(energy).all()) and not above
 
     def agreeing(self) -> int:
         return sum(
@@ -162,7 +164,7 @@ class Referee(NamedTuple):
         def begun(kind: str, target: Any = None, **fields: Any) -> Search:
             return fresh.changed(attempts=(*search.attempts, Attempt(kind, done, target)), **fields)
 
-        if search.now.kind == "close" or not search.best:
+        if not search.best or (search.now.kind == "close" and not search.doubt):
             return search.changed(over=True)
         if search.doubt and search.count("retry", search.era) < _RETRIES:
             return begun("retry", leading=True)
@@ -171,7 +173,7 @@ class Referee(NamedTuple):
                 return begun("sector", targets[0])
             if search.count("restart") < self.restarts and self.agreeing() < _AGREEING * (2 if search.doubt else 1):
                 return begun("restart")
-        if search.holder == len(search.attempts) - 1:
+        if search.now.kind == "close" or search.holder == len(search.attempts) - 1:
             return search.changed(over=True)
         return begun("close", leading=True, end=done + CHECK_EVERY)
 

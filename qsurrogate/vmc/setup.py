@@ -16,7 +16,7 @@ from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc.local import Table
-from qsurrogate.vmc.operators import Operator, check_hermitian, check_operator
+from qsurrogate.vmc.operators import Operator, check_hamiltonian
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
 from qsurrogate.vmc.sectors import Pull
 from qsurrogate.vmc.targets import Target
@@ -85,9 +85,8 @@ class Setup(Pytree):
             >>> Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM(), qs.proposals.Trotter(), n_samples=100).n_chains
             25
         """
-        hamiltonian = check_operator("hamiltonian", hamiltonian)
+        hamiltonian = check_hamiltonian("hamiltonian", hamiltonian)
         check_samples(n_samples)
-        check_hermitian(hamiltonian)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")
@@ -110,7 +109,7 @@ class Setup(Pytree):
         )
         requested = int(n_samples), int(n_chains)
         table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
-        dtype = input_type(model, variables, hamiltonian.n)
+        dtype = input_type(model, variables, hamiltonian.n, hamiltonian.levels)
         parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, None
         return cls(*parts, model, dtype, length, requested)
 

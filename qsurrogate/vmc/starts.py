@@ -13,7 +13,8 @@ from qsurrogate.vmc.steps import first_variables
 
 _SCALES = np.geomspace(1e-5, 1, 40).tolist()  # of the noise in each parameter
 _KICK = 0.15  # the spread that one adds to log ψ, over √n
-_FLAT = 0.2  # the spread of log |ψ|, over √n, of a start that favours no state
+_FLAT = 0.01  # the spread of log |ψ|, over √n, of a start that favours no state
+_LEAST = 0.2  # kicks of such a start, so that its noise outweighs what is left of it
 
 _evaluated = jax.jit(Wavefunction.__call__)
 
@@ -22,7 +23,7 @@ def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int)
     """Random variables of the types of `like`, with as much more noise as makes so many `kicks`.
 
     A model that cannot make any takes those that it came with, or the run's `own`. They may be trained, so they
-    are scaled down until ψ is nearly flat, and kicked at least once.
+    are scaled down until ψ is nearly flat. If scaling does not flatten it, noise of their own size replaces them.
     """
     plain, spins = isinstance(setup.model, Plain), probes(setup.hamiltonian.space)
     psi, start = setup.wavefunction(like), setup.wavefunction(own if plain else first_variables(key, setup))
@@ -38,9 +39,11 @@ def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int)
     def logs(share: float, scale: float) -> np.ndarray:
         return np.append(np.asarray(_evaluated(mixed(share, scale), spins))[counted], [0] * (not counted.any()))
 
-    shares = _SCALES[::-1] if plain or setup.variables else ()
-    share = next((share for share in shares if np.std(logs(share, 0).real) <= _FLAT * root), 1)
-    before, most = logs(share, 0), _KICK * root * max(kicks, bool(shares))
+    share, given = 1.0, bool(plain or setup.variables)
+    if given and not (share := next((x for x in _SCALES[::-1] if np.std(logs(x, 0).real) <= _FLAT * root), 0)):
+        sized = jax.tree.map(lambda x, y: (np.linalg.norm(x) / x.size**0.5).item() * y, params, noise)
+        return psi.with_params(sized).variables
+    before, most = logs(share, 0), _KICK * root * max(kicks, _LEAST * given)
     small = itertools.takewhile(lambda scale: np.std(logs(share, scale) - before) < most, _SCALES)
     return mixed(share, max(small, default=0)).variables
 

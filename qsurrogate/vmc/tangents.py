@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
 from qsurrogate._promotion import standard_promotion
-from qsurrogate.errors import TooLargeError
+from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.models.wavefunction import Wavefunction
@@ -37,6 +37,10 @@ class Tangent:
     @staticmethod
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         leaves, tree = jax.tree.flatten(psi.params)
+        if not leaves or not all(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves):
+            raise InputError(
+                "The parameters must be real or complex numbers. Write 0.0 for 0, and close over integers."
+            )
         with standard_promotion():  # A model may mix precisions.
             vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
         return vector, lambda vector: jax.tree.unflatten(

@@ -52,7 +52,7 @@ def main():
 
     key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=60)
     with contextlib.suppress(SystemExit):
-        qs.vmc.train(key, setup, checkpoint=sys.argv[1], callback=terminate)
+        qs.vmc.train(key, setup, restarts=1, checkpoint=sys.argv[1], callback=terminate)
     steps = []
     trained = qs.vmc.train(
         key, setup, restarts=1, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done)

@@ -241,3 +241,10 @@ def test_memory_grows_with_the_square_of_the_sites():
 def test_bad_input_names_its_cause(build, error, words):
     with pytest.raises(error, match=words):
         build()
+
+
+@pytest.mark.lenient
+@pytest.mark.parametrize("kind", [nk.operator.IsingJax, nk.operator.IsingNumba])
+def test_an_ising_model_with_no_field(kind):
+    hamiltonian = qs.netket.operator(kind(nk.hilbert.Spin(0.5, 5), nk.graph.Chain(5), h=0))
+    assert qs.vmc.exact_energy(hamiltonian) == pytest.approx(-3)

@@ -6,6 +6,7 @@ import os
 import pathlib
 import resource
 import signal
+from typing import NamedTuple
 
 import chex
 import flax.linen as nn
@@ -20,7 +21,7 @@ from helpers import DATA, needs_double
 import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError, SaveError
-from qsurrogate.vmc import identity
+from qsurrogate.vmc import checkpoints, identity
 
 TERMS = {"X0 X1": 1.0, "Y0 Y1": 1.0, "Z1 Z2": 0.5, "Z3": -0.25, "": 1e3}
 
@@ -42,9 +43,9 @@ class Layers(nnx.Module):
         return self.gain * nnx.tanh(self.layers[0](x)).sum(-1)
 
 
-def described(terms=TERMS, sector=None, model=None, seed=0, tolerance=None, variables=None, **options):
+def described(terms=TERMS, sector=None, model=None, seed=0, tolerance=None, variables=None, restarts=8, **options):
     setup = vmc.Setup.of(vmc.PauliSum.of(terms, 4, sector=sector), model or Dense(), **{"n_samples": 64} | options)
-    return json.loads(json.dumps(identity.settings(jax.random.key(seed), setup, variables, tolerance)))
+    return json.loads(json.dumps(identity.settings(jax.random.key(seed), setup, variables, tolerance, restarts)))
 
 
 def schedule(steps):
@@ -88,6 +89,7 @@ CHANGES = {
     ],
     "seed": [lambda k: {"seed": k}],
     "tolerance": [lambda k: {"tolerance": 1e-12 * k}],
+    "number of restarts": [lambda k: {"restarts": k}],
     "number of samples": [lambda k: {"n_samples": 64 + k}],
     "number of chains": [lambda k: {"n_chains": 8 + k}],
     "proposal": [lambda k: {"proposal": qs.proposals.Trotter(time=1 + 1e-7 * k)}],
@@ -135,6 +137,17 @@ def test_load_needs_nothing_but_the_folder(key, tmp_path):
     assert saved.settings["number of samples"] == 64
     with pytest.raises(InputError, match="no checkpoint"):
         vmc.load(tmp_path / "nothing")
+
+
+class Fields(NamedTuple):
+    biases: list
+    couplings: dict
+
+
+def test_the_tree_of_a_plain_function_s_parameters_is_rebuilt():
+    names = Fields(["a", ("b",)], {(0, np.int64(1)): "c"})
+    stored = json.loads(json.dumps(checkpoints._outline(names)))
+    assert checkpoints._filled(stored, {"a": 1, "b": 2, "c": 3})._asdict() == Fields([1, (2,)], {(0, 1): 3})._asdict()
 
 
 @pytest.mark.parametrize("name", ["classical", "quantum"])

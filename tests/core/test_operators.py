@@ -62,6 +62,8 @@ def test_a_sector_that_the_user_fixed_stays_and_a_preset_s_own_choice_does_not()
     field = PauliSum.of({f"Z{i}": 3 for i in range(6)}, 6)
     matrix = heisenberg(6) + sum(3 * pauli(6, {i: "Z"}) for i in range(6))
     close(vmc.exact_energy(vmc.xxz(6, 1) + field), np.linalg.eigvalsh(matrix)[0])
+    close([vmc.exact_energy(1 - vmc.xxz(6, 2)), dense(-vmc.xxz(6, 2)).shape[0]], [-11, 20])
+    close(dense(jax.jit(lambda ring: ring + field)(vmc.xxz(6, 1))), matrix, atol=1e-12)
     fixed = vmc.xxz(6, 1, sector=qs.Sector(6, 3))
     assert (fixed + field).sector == (2 * vmc.xxz(6, 1) - 1).sector == qs.Sector(6, 3)
     for operator in (fixed, Custom(6, fixed, sector=fixed.sector)):
@@ -103,6 +105,8 @@ def test_full_sums_can_be_differentiated_in_a_coupling(value):
 def test_what_cannot_be_raised_under_jit_is_nan():
     assert jnp.isnan(jax.jit(lambda delta: vmc.xxz(4, delta).coefficients)(-2.0)).any()
     assert jnp.isnan(jax.jit(lambda h: PauliSum.of({"X0": h}, 2, sector=qs.Sector(2, 1)).coefficients)(1.0)).any()
+    joined = jax.jit(lambda a, b: a @ b)(vmc.xxz(4, 1, sector=qs.Sector(4, 2)), PauliSum.of({"X0": 1}, 4))
+    assert np.isnan(dense(joined)).any()
     with pytest.raises(InputError, match="conserve"):
         jax.grad(lambda h: PauliSum.of({"X0": h}, 2, sector=qs.Sector(2, 1)).coefficients.real.sum())(1.0)
 

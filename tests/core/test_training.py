@@ -59,6 +59,11 @@ def test_training_reaches_the_ground_state(build, key, tmp_path):
     assert abs(result.energy.mean - variational) <= 4 * result.energy.error + 1e-5
 
 
+def test_an_embedding_that_cannot_tell_the_spins_apart_is_refused():
+    with pytest.raises(InputError, match="Embed"):
+        vmc.Setup.of(vmc.xxz(4, 1), nn.Sequential([nn.Embed(2, 2), lambda x: x.sum((1, 2))]))
+
+
 def test_a_run_says_whether_it_converged(setup, key, compilations):
     assert not vmc.train(key, setup, max_steps=5).converged
     compilations.clear()

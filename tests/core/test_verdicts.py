@@ -53,6 +53,16 @@ def test_an_eigenstate_that_is_not_the_lowest_is_left(field, level, key):
     assert result.history["attempt"][-1] == len(result.attempts) - 1 > 1
 
 
+@needs_double
+def test_restarts_that_are_not_finite_do_not_lose_the_result(key, monkeypatch):
+    monkeypatch.setattr(attempts, "another_start", lambda key, setup, own, like, kicks: like * np.nan)
+    setup = untabulated(ring(0.5))
+    start = logs_of(np.linalg.eigh(vmc.sparse_matrix(setup.hamiltonian).toarray())[1][:, 0])
+    result = vmc.train(key, setup, start)
+    assert above(setup, result) < 1e-6
+    assert "no other attempt" in result.reason
+
+
 def test_sectors_are_found_only_where_the_user_left_them_open():
     assert sectors.no_pull(ring(1).replace(sector=qs.Sector(N, 1))) is None
     assert sectors.no_pull(vmc.transverse_ising(N, 1)) is None
