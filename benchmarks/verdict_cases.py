@@ -115,11 +115,32 @@ def single_precision(rng):
     return Setup.of(qs.vmc.xxz(6, rng.uniform(-0.9, 2)) + rng.uniform(-30, 30), qs.RBM(2), n_samples=256)
 
 
+class Jastrow(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        pairs = self.param("pairs", nn.initializers.normal(0.01), (x.shape[-1],) * 2, float)
+        return jnp.sum(x * (x @ pairs), -1)
+
+
+def jastrow(rng):
+    """Like the next, a model that cannot hold the ground state."""
+    grid = [
+        (3 * i + j, 3 * ((i + a) % 3) + (j + b) % 3) for i in range(3) for j in range(3) for a, b in ((0, 1), (1, 0))
+    ]
+    terms = bonds(grid, "Z", rng.normal(-0.5, 0.8, 18)) + fields("X", [-rng.uniform(1, 3)] * 9)
+    return untabulated(Setup.of(PauliSum.of(terms, 9), Jastrow(), n_samples=512))
+
+
+def narrow_rbm(rng):
+    return untabulated(Setup.of(qs.vmc.xxz(10, rng.uniform(0, 2)), qs.RBM(0.3), n_samples=256))
+
+
 ADAM = optax.adam(0.02)
 FAMILIES = {
     family.__name__: family
     for family in (
         *(ising_ring, quantum_glass, classical_glass, ring_in_a_field, xxz_ring, frustrated_chain, twisted_odd_ring),
         *(hubbard, four_hydrogens, lithium_hydride, water, perceptron, adam, circuit, single_precision),
+        *(jastrow, narrow_rbm),
     )
 }

@@ -113,7 +113,7 @@ class Operator(Pytree):
         if not isinstance(other, int | float | complex | np.number | np.ndarray | jax.Array) or np.ndim(other):
             raise InputError(f"An operator can be combined with an operator or one number, unlike {other!r}.")
         check_finite("factor", other)
-        turns = np.iscomplexobj(other) or (not traced(negative := other < 0) and bool(negative))
+        turns = np.iscomplexobj(other) or (not traced(negative := other.real < 0) and bool(negative))
         return self._scaled(other, (self.hermitian and not np.iscomplexobj(other)) or None)._reopened(turns)
 
     def __matmul__(self, other: Operator) -> Operator:

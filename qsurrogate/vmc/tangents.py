@@ -38,9 +38,7 @@ class Tangent:
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         leaves, tree = jax.tree.flatten(psi.params)
         if not leaves or not all(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in leaves):
-            raise InputError(
-                "The parameters must be real or complex numbers. Write 0.0 for 0, and close over integers."
-            )
+            raise InputError("The parameters must be real or complex. Write 0.0 for 0, and close over integers.")
         with standard_promotion():  # A model may mix precisions.
             vector, unravel = ravel_pytree([(x.real, x.imag) if jnp.iscomplexobj(x) else (x,) for x in leaves])
         return vector, lambda vector: jax.tree.unflatten(
