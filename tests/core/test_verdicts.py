@@ -39,7 +39,6 @@ def above(setup, result):
 
 
 @needs_double
-@pytest.mark.optimised
 @pytest.mark.parametrize(("field", "level"), [(0.5, 1), (1.5, 2), (3.0, 1)])
 def test_an_eigenstate_that_is_not_the_lowest_is_left(field, level, key):
     setup = untabulated(ring(field))
@@ -124,6 +123,7 @@ def test_samples_that_move_to_a_partner_have_exact_weights(power, key):
 
 
 @needs_double
+@pytest.mark.optimised
 def test_amplitude_cannot_explode_where_no_chain_goes():
     """The RBM makes whole sectors small by nodes, beside which a short step once made them dominate."""
     terms = {f"{p}{i} {p}{(i + 1) % 8}": 1 for i in range(8) for p in "XYZ"} | {f"Z{i}": 3 for i in range(8)}
