@@ -10,6 +10,7 @@ the first excited state.
 """
 
 import argparse
+import concurrent.futures
 import time
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from timing import print_header, print_machine, print_row
+from timing import apart, print_header, print_machine, print_row
 from verdict_cases import FAMILIES
 
 import qsurrogate as qs
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
     margins: float  # above what the model reaches
     deviation: float  # of the reported energy from the true one, in error bars
     steps: int
-    seconds: float
+    first: int  # steps of the first attempt
 
 
 @jax.jit(static_argnums=0)
@@ -110,15 +111,20 @@ def outcome(name, seed, verbose):
             f"{result.history['undone'].sum()} undone, {result.reason}; {attempts}",
             flush=True,
         )
-    return Outcome(result.converged, margins, deviation, len(result.history["energy"]), taken)
+    attempts = result.history["attempt"]
+    return Outcome(result.converged, margins, deviation, len(attempts), np.sum(attempts == 0))
+
+
+def family(name, options):
+    return [outcome(name, options.seeds[0] + k, options.verbose) for k in range(options.seeds[1])]
 
 
 def summarise(name, outcomes):
-    converged, margins, deviations, steps, seconds = map(np.array, zip(*outcomes, strict=True))
+    converged, margins, deviations, steps, first = map(np.array, zip(*outcomes, strict=True))
     counts = margins <= 1, converged & (margins <= 1), converged & (margins > 3), abs(deviations) <= 2
     # Half of a normal distribution lies within 0.674 standard deviations.
     bars = float(0.674 / max(np.median(abs(deviations)), 1e-3))
-    print_row(name, len(outcomes), *map(np.sum, counts), bars, int(np.median(steps)), float(np.median(seconds)))
+    print_row(name, len(outcomes), *map(np.sum, counts), bars, int(np.median(steps)), int(np.median(first)))
 
 
 if __name__ == "__main__":
@@ -127,14 +133,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs=2, type=int, default=(100, 8))
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
     print_machine()
     columns = "runs", "reached", "of those converged", "converged far above", "within 2σ", "error bar over scatter"
-    print_header("family", *columns, "steps", "seconds")
+    print_header("family", *columns, "median steps", "in the first attempt")
     everything = []
-    for family in options.families:
-        found = [outcome(family, options.seeds[0] + k, options.verbose) for k in range(options.seeds[1])]
-        summarise(family, found)
-        everything += found
-        jax.clear_caches()
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda name: apart(family, name, options), options.families)
+        for name, found in zip(options.families, results, strict=True):
+            summarise(name.replace("_", " "), found)
+            everything += found
     summarise("all", everything)

@@ -74,9 +74,11 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
         spins = shard(rows.at[::_EVERY].set(moved).reshape(spins.shape))
 
     def reduce(row: Row) -> tuple[jax.Array, ...]:
-        sizes, squares = abs(row.elements), squared(row.ratios)
+        # XLA's complex modulus and its power are several times slower than these forms.
+        sizes, squares = jnp.sqrt(squared(row.elements)), squared(row.ratios)
         terms = abs(row.diagonal) + jnp.sum(sizes * jnp.sqrt(squares), 1)
-        return row.values(), row.diagonal.real, terms, sizes.sum(1), jnp.sum(sizes * squares ** (power / 2), 1)
+        inflow = jnp.sum(sizes * jnp.exp(power / 2 * jnp.log(squares)), 1)
+        return row.values(), row.diagonal.real, terms, sizes.sum(1), inflow
 
     distinct = Distinct.of(spins, hamiltonian.space.size)
     logs, places = distinct.map(psi, CHUNK), distinct.places

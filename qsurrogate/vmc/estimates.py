@@ -90,6 +90,8 @@ def _unseen_share(weights: jax.Array) -> jax.Array:
     """Of weights too large to have been drawn, if the largest √N follow a Pareto law of index k."""
     count = max(1, math.isqrt(weights.size) - 1)
     top = jax.lax.top_k(weights.ravel(), min(count + 1, weights.size))[0]
-    index = jnp.minimum(jnp.nan_to_num(jnp.mean(jnp.log(top[:count] / top[-1]))), _HEAVIEST_TAIL)
+    # Hill's estimate. Weights that level off have shown their largest, which the last few tell with more noise.
+    whole, last = (jnp.nan_to_num(jnp.mean(jnp.log(part[:-1] / part[-1]))) for part in (top, top[:9]))
+    index = jnp.minimum(jnp.minimum(whole, 2 * last), _HEAVIEST_TAIL)
     unseen = top[-1] * count**index * index / (1 - index)
     return unseen / (1 + unseen)
