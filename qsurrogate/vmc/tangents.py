@@ -32,6 +32,7 @@ class Tangent:
         self.vector, self.unravel = self.ravel(psi)
         self.weights = weights.astype(self.vector.real.dtype)
         self.roots = jnp.sqrt(self.weights)
+        self.samples = min(len(weights), distinct.places.size)  # Limits do not count the few rows that have none.
         self.is_complex = jnp.iscomplexobj(jax.eval_shape(psi, distinct.spins))
 
     @staticmethod
@@ -98,9 +99,9 @@ class Tangent:
 
     def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
-        if min(parameters, equations) > MAX_SYSTEM:
+        if (count := min(parameters, equations // len(self.roots) * self.samples)) > MAX_SYSTEM:
             raise TooLargeError(
-                f"The natural gradient would solve {min(parameters, equations)} equations, and the limit is "
+                f"The natural gradient would solve {count} equations, and the limit is "
                 f"{MAX_SYSTEM}. Use fewer samples or parameters, or an Optax optimiser."
             )
         return parameters < equations
@@ -133,9 +134,9 @@ class Tangent:
         return jax.lax.fori_loop(0, -(-(len(self.roots) if whole else self.distinct.used) // chunk), add, zero)
 
     def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if len(self.vector) * len(self.roots) > MAX_JACOBIAN:
+        if len(self.vector) * self.samples > MAX_JACOBIAN:
             raise TooLargeError(
-                f"{len(self.roots)} samples × {len(self.vector)} parameters is more than the 2^29 derivatives "
+                f"{self.samples} samples × {len(self.vector)} parameters is more than the 2^29 derivatives "
                 "that the natural gradient holds. Use fewer of either, or an Optax optimiser."
             )
         rows = self.distinct.map(self._rows, _CHUNK)

@@ -38,9 +38,21 @@ def test_xxz_reaches_its_ground_state(delta, capsys):
 
 
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
-    points = result(capsys, "scan", "lih", "--start", "1.45", "--stop", "2.6", "--points", "2", "--plot", "curve.png")[
-        "points"
-    ]
+    points = result(
+        capsys,
+        "scan",
+        "lih",
+        "--start",
+        "1.45",
+        "--stop",
+        "2.6",
+        "--points",
+        "2",
+        "--restarts",
+        "1",
+        "--plot",
+        "curve.png",
+    )["points"]
     for point, case in zip(points, REFERENCE["molecules_sto3g_hartree"], strict=False):
         assert 0 <= point["variational_energy"] - case["exact"] + 1e-8 < 1e-4
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
