@@ -130,7 +130,7 @@ def summarise(name, outcomes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
-    parser.add_argument("--seeds", nargs=2, type=int, default=(100, 8))
+    parser.add_argument("--seeds", nargs=2, type=int, default=(200, 8))
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     print_machine()

@@ -51,8 +51,7 @@ def estimate(values: jax.Array, log_weights: jax.Array, floor: Any = 0.0, *, rea
     weights, deviations = jax.lax.stop_gradient((weights, deviations.real if real else deviations))
     residuals, floor = times(weights, deviations), jax.lax.stop_gradient(jnp.asarray(floor, weights.dtype))
     spread = jnp.sum(abs(residuals) * abs(deviations))
-    unseen = _unseen_share(weights) * 2 * jnp.sqrt(spread)  # Such samples are far out in value too.
-    parts = _jackknife(residuals, weights), _unmixed(residuals), unseen, floor
+    parts = _jackknife(residuals, weights), _unmixed(residuals), _unseen(weights, deviations, spread), floor
     error = functools.reduce(jnp.hypot, parts)
     effective = jnp.where((error > 0) & (spread > 0), spread / error**2, 1 / jnp.sum(weights**2))
     return Estimate(mean, error, variance, effective)
@@ -86,12 +85,14 @@ def _unmixed(residuals: jax.Array) -> jax.Array:
     return jnp.where(shown, jnp.sqrt(far.mean()) * kept, 0)
 
 
-def _unseen_share(weights: jax.Array) -> jax.Array:
-    """Of weights too large to have been drawn, if the largest √N follow a Pareto law of index k."""
+def _unseen(weights: jax.Array, deviations: jax.Array, spread: jax.Array) -> jax.Array:
+    """The bias from weights too large to have been drawn, if the largest √N follow a Pareto law of index k."""
     count = max(1, math.isqrt(weights.size) - 1)
-    top = jax.lax.top_k(weights.ravel(), min(count + 1, weights.size))[0]
+    top, places = jax.lax.top_k(weights.ravel(), min(count + 1, weights.size))
     # Hill's estimate. Weights that level off have shown their largest, which the last few tell with more noise.
     whole, last = (jnp.nan_to_num(jnp.mean(jnp.log(part[:-1] / part[-1]))) for part in (top, top[:9]))
     index = jnp.minimum(jnp.minimum(whole, 2 * last), _HEAVIEST_TAIL)
     unseen = top[-1] * count**index * index / (1 - index)
-    return unseen / (1 + unseen)
+    # Their values would lie some two deviations out, unless the heaviest that were drawn all sit close to the mean.
+    heaviest = jnp.sqrt(jnp.mean(squared(deviations.ravel()[places]), where=top > 0))
+    return unseen / (1 + unseen) * 2 * jnp.minimum(jnp.sqrt(spread), 3 * heaviest)
