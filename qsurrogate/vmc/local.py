@@ -34,10 +34,11 @@ class Row(NamedTuple):
     def of(cls, diagonal: jax.Array, elements: jax.Array, ratios: jax.Array) -> Row:
         # An element of zero keeps a finite ratio, which is the derivative with respect to it.
         ratios = jnp.where((elements == 0) & ~jnp.isfinite(ratios), 0, ratios)
-        return cls(diagonal.astype(complex), elements.astype(complex), ratios.astype(complex))
+        kind = complex if any(map(jnp.iscomplexobj, (diagonal, elements, ratios))) else float
+        return cls(diagonal.astype(kind), elements.astype(kind), ratios.astype(kind))
 
     def values(self) -> jax.Array:
-        return self.diagonal + jnp.sum(self.elements * self.ratios, 1)
+        return (self.diagonal + jnp.sum(self.elements * self.ratios, 1)).astype(complex)
 
 
 class Table(Pytree):

@@ -63,7 +63,8 @@ class Operator(Pytree):
     def split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """⟨v|H|v⟩, then the connections without it."""
         others, elements = self.connections(spins)
-        same, elements = (others == spins[:, None]).all(2), elements.astype(complex)
+        same = (others == spins[:, None]).all(2)
+        elements = elements.astype(complex if jnp.iscomplexobj(elements) else float)
         return jnp.where(same, elements, 0).sum(1), others, jnp.where(same, 0, elements)
 
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -124,7 +124,7 @@ class PauliSum(Operator):
         x = np.zeros((len(self.flips), self.n + 1), bool)
         np.put_along_axis(x, np.asarray(self.flips), True, 1)
         z = np.unpackbits(np.asarray(self.signs, "<u4").view(np.uint8), 1, self.n, "little").astype(bool)
-        values = self.coefficients if traced(self.coefficients) else np.asarray(self.coefficients)
+        values = _numpy(self.coefficients).asarray(self.coefficients).astype(jax.dtypes.canonicalize_dtype(complex))
         return x[np.asarray(self.groups), :-1], z, values
 
     def _identity(self) -> Operator:
@@ -132,7 +132,9 @@ class PauliSum(Operator):
 
     def _scaled(self, factor: Any, hermitian: bool | None) -> Operator:
         if traced((self, factor)):
-            return self.replace(coefficients=self.coefficients * jnp.asarray(factor, complex), hermitian=hermitian)
+            kind = complex if np.iscomplexobj(factor) else self.coefficients.dtype
+            scaled = self.coefficients.astype(kind) * jnp.asarray(factor, kind)
+            return self.replace(coefficients=scaled, hermitian=hermitian)
         x, z, values = self._terms()
         return _merged(x, z, values * complex(factor), hermitian, shared_settings(self, self))
 
@@ -186,7 +188,9 @@ def _merged(
         values = plain.real * _phases(x, z, values) if hermitian else values
         kept = (values != 0) | (np.arange(len(values)) == 0) | (not prune)
         x, z, values = x[kept], z[kept], values[kept]
-    leaders, groups = _numbered(x)
+    # A real matrix keeps real arithmetic, which is quicker.
+    real = hermitian and not _phases(x, z, values).imag.any() if traced(values) else not values.imag.any()
+    values, (leaders, groups) = values.real if real else values, _numbered(x)
     flips = np.sort(np.where(x[leaders], np.arange(n), n))[:, : max(1, x.sum(1).max())]
     signs = np.packbits(np.pad(z, ((0, 0), (0, -n % 32))), 1, "little").view("<u4")
     with jax.ensure_compile_time_eval():  # The strings stay known under `jit`, so that sums can still merge them.

@@ -49,6 +49,7 @@ def summed(psi):
 
 
 def test_pauli_sums_are_their_matrices():
+    assert not np.iscomplexobj(vmc.sparse_matrix(vmc.xxz(4, 1) - 2 * vmc.xxz(4, 0) ** 2))
     close(vmc.sparse_matrix(OPERATOR).toarray(), DENSE, atol=1e-14)
     close(vmc.exact_energy(vmc.transverse_ising(5, -0.7)), np.linalg.eigvalsh(transverse(5, -0.7))[0])
     for delta, energy in REFERENCE["xxz_ring_8_sites_ground_energy_by_delta"].items():
