@@ -95,9 +95,8 @@ def _pairs(psi: Wavefunction, samples: Samples, batch: Any, axes: str) -> Callab
             if axes != "Z":
                 others = jnp.where(flipped[None], -spins[:, None], spins[:, None])
                 inside = batch.space.contains(others)
-                ratios = jnp.exp(psi(jnp.where(inside[..., None], others, spins[:, None])) - logs[:, None]).reshape(
-                    -1, 1
-                )
+                others = jnp.where(inside[..., None], others, spins[:, None])
+                ratios = jnp.exp(psi(others) - logs[:, None]).reshape(-1, 1)
                 elements = jnp.where(inside, int("X" in axes) - int("Y" in axes) * zz, 0).reshape(-1, 1)
             local = Local.of(Row.of(int("Z" in axes) * zz.ravel(), elements, ratios))
             return Local(*(column.reshape(zz.shape) for column in local))
