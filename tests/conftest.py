@@ -12,6 +12,7 @@ jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.25)
 gc.set_threshold(100_000, 50, 100)
 
 # The settings that each marker changes. Unlike JAX's context managers, they reach other threads too.

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from qsurrogate.errors import NonFiniteError
+from qsurrogate.markov.sharding import on_mesh
 from qsurrogate.vmc import sectors
 from qsurrogate.vmc.referee import Referee
 from qsurrogate.vmc.search import Attempt, Search
@@ -94,7 +95,7 @@ class Runner:
         variables = (
             run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kicks)
         )
-        return run._replace(state=unsettled(key, self.setup, variables), search=search)
+        return run._replace(state=unsettled(key, self.setup, on_mesh(variables)), search=search)
 
     def concluded(self, run: Run, challenger: bool) -> Run:
         """With the outcome of the present attempt, whose state is verified unless it is a `challenger` that lost."""

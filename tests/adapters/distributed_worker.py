@@ -51,11 +51,12 @@ def main():
             signal.raise_signal(signal.SIGTERM)
 
     key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=60)
+    restarts = 2 - jax.process_count()  # Steps are slow where processes share two cores.
     with contextlib.suppress(SystemExit):
-        qs.vmc.train(key, setup, restarts=1, checkpoint=sys.argv[1], callback=terminate)
+        qs.vmc.train(key, setup, restarts=restarts, checkpoint=sys.argv[1], callback=terminate)
     steps = []
     trained = qs.vmc.train(
-        key, setup, restarts=1, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done)
+        key, setup, restarts=restarts, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done)
     )
     result["resumed at"] = steps[0]
     result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape

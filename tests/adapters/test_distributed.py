@@ -23,7 +23,7 @@ def loopback_address():
 def test_samples_stay_sharded_and_exact(processes, key, tmp_path):
     """The workers also resume a run of one device, whose 15 chains they round up, and are terminated in it."""
     setup = qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), n_samples=60)
-    start = qs.vmc.train(key, setup, max_steps=3, restarts=1, checkpoint=tmp_path).history["energy"]
+    start = qs.vmc.train(key, setup, max_steps=3, restarts=2 - processes, checkpoint=tmp_path).history["energy"]
     address = loopback_address()
     arguments = [[]] if processes == 1 else [[address, "0"], [address, "1"]]
     workers = [

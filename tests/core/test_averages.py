@@ -135,7 +135,6 @@ def test_a_value_that_the_model_closes_over_is_differentiated_too():
     close(got, jax.grad(lambda gain: exact(model(gain), params, VALUES)[0].real)(1.0))
 
 
-@pytest.mark.optimised
 def test_the_sampled_gradient_of_a_run_has_no_bias(key):
     model, variables = random_rbm(N, 0.3, param_dtype=float)
     setup = vmc.Setup.of(operator(VALUES), model, n_samples=512)

@@ -68,7 +68,7 @@ def test_a_run_says_whether_it_converged(setup, key, compilations):
     assert not vmc.train(key, setup, max_steps=5).converged
     compilations.clear()
     result = vmc.train(key, setup)
-    assert not compilations
+    assert compilations in ([], ["jit(__call__)"])  # A restart also evaluates the model alone.
     assert result.converged
     assert result.energy.mean == pytest.approx(vmc.exact_energy(setup.hamiltonian), rel=1e-4)
 

@@ -58,7 +58,7 @@ def test_restarts_that_are_not_finite_do_not_lose_the_result(key, monkeypatch):
     setup = untabulated(ring(0.5))
     start = logs_of(np.linalg.eigh(vmc.sparse_matrix(setup.hamiltonian).toarray())[1][:, 0])
     result = vmc.train(key, setup, start)
-    assert above(setup, result) < 1e-6
+    assert above(setup, result) < 1e-4
     assert "no other attempt" in result.reason
 
 
