@@ -65,8 +65,10 @@ def _is_key(leaf: Any) -> bool:
 
 def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> Any:
     """What the model is given: a plain function int8, and a module floats, unless only integers suit it."""
-    if isinstance(model, Plain) or type(model) is RBM:
-        return jnp.int8 if isinstance(model, Plain) else jnp.float32
+    if isinstance(model, Plain):
+        return jnp.int8
+    if type(model) is RBM:
+        return jnp.float32
 
     def shapes(dtype: Any) -> Any:
         """Of the variables, or None if the model refuses this type."""

@@ -74,7 +74,7 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
         spins = shard(rows.at[::_EVERY].set(moved).reshape(spins.shape))
 
     def reduce(row: Row) -> tuple[jax.Array, ...]:
-        # XLA's complex modulus and its power are several times slower than these forms.
+        # XLA's complex modulus and its power are slower than these forms.
         sizes, squares = jnp.sqrt(squared(row.elements)), squared(row.ratios)
         terms = abs(row.diagonal) + jnp.sum(sizes * jnp.sqrt(squares), 1)
         inflow = jnp.sum(sizes * jnp.exp(power / 2 * jnp.log(squares)), 1)

@@ -46,7 +46,7 @@ def _tensor(psi: Wavefunction, batch: sampling.Batch) -> jax.Array:
         raise TooLargeError(f"The tensor would have {count} rows, and the limit is {MAX_SYSTEM}. Use fewer parameters.")
     places = jax.tree.leaves(tangent.unravel(jnp.arange(count, dtype=tangent.vector.dtype)))
     parts = [x.real for x in places] + [x.imag for x in places if jnp.iscomplexobj(x)]
-    order = ravel_pytree([jax.lax.stop_gradient(part).astype(jnp.int32) for part in parts])[0]
+    order = ravel_pytree([part.astype(jnp.int32) for part in parts])[0]
     return tangent.metric(whole=True)[order][:, order]
 
 

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import traced
 from qsurrogate.ising import matmul
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.spreads import probes
@@ -50,8 +49,6 @@ _split = jax.jit(lambda operator, spins: operator.split(spins))
 def no_pull(hamiltonian: Operator) -> Pull | None:
     """A `Pull` of no strength, or None if the Hamiltonian connects its whole space."""
     space, n = hamiltonian.space, hamiltonian.n
-    if traced(hamiltonian):
-        return None
     spins = np.asarray(probes(space))[: max(8, _PROBED // (hamiltonian.width * n))]
     _, others, elements = jax.device_get(_split(hamiltonian, spins))
     rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))

@@ -8,7 +8,7 @@ History = dict[str, np.ndarray]
 
 CHECK_EVERY = 10  # steps
 _FALLING = 0.15  # of the variance in a quarter; one that falls as 1/√steps loses that much
-_PACE = 2  # a descent has at most this many times its last drop ahead of it; a power law of 1/steps has 2.5
+_PACE = 2  # a descent has at most this many times its last drop ahead of it
 
 
 class Verdict(enum.Enum):
