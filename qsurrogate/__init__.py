@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         walks,
     )
     from qsurrogate.ising import Ising
+    from qsurrogate.lattices import Lattice
     from qsurrogate.markov import propose, sample
     from qsurrogate.models import RBM
     from qsurrogate.sampling import Sampler
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "RBM",
     "Ising",
+    "Lattice",
     "Sampler",
     "Sector",
     "chemistry",
@@ -57,6 +59,7 @@ __all__ = [
 _HOMES = {
     "RBM": "models",
     "Ising": "ising",
+    "Lattice": "lattices",
     "Sampler": "sampling",
     "Sector": "spins",
     "propose": "markov",

@@ -267,3 +267,9 @@ def packed(spins: jax.Array) -> jax.Array:
     """The bits of each configuration in 32-bit words: (batch, n) -> (batch, words)."""
     bits = jnp.pad(spins < 0, ((0, 0), (0, -spins.shape[1] % 32))).reshape(len(spins), -1, 32)
     return jnp.sum(bits.astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[None, None], axis=2, dtype=jnp.uint32)
+
+
+def unpacked(words: jax.Array, n: int) -> jax.Array:
+    """The inverse of `packed`."""
+    bits = words[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[None, None] & 1
+    return 1 - 2 * bits.reshape(len(words), -1)[:, :n].astype(jnp.int8)

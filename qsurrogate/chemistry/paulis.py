@@ -7,8 +7,8 @@ import re
 from qsurrogate._checks import check_count
 from qsurrogate.chemistry.text import Line, lines_of
 from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.lattices import MAX_SITES
 from qsurrogate.vmc import PauliSum
-from qsurrogate.vmc.lattices import MAX_SITES
 from qsurrogate.vmc.paulis import Word, pauli_word
 
 _TERM = re.compile(r"([^\[\]]*)\[([^\[\]]*)\]")

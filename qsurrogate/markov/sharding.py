@@ -10,7 +10,9 @@ _AXIS = "S"
 
 
 def device_count() -> int:
-    return jax.sharding.get_abstract_mesh().shape.get(_AXIS, 1)
+    """Over which rows are split. Within `on_each_device` there is one."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return 1 if _AXIS in mesh.manual_axes else mesh.shape.get(_AXIS, 1)
 
 
 def whole_shares(count: int) -> int:
@@ -28,8 +30,8 @@ def replicated(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if device_count() > 1 else tree
 
 
-def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Array, split: Any, whole: Any) -> Any:
-    """`function(key, split, whole)` on each device's own rows of `split`, with a key of its own.
+def on_each_device(function: Callable[[Any, Any, Any], Any], key: Any, split: Any, whole: Any) -> Any:
+    """`function(key, split, whole)` on each device's own rows of `split`, with a key of its own if one is given.
 
     Devices do not communicate. All results are split along their first axis.
     """
@@ -37,7 +39,7 @@ def on_each_device(function: Callable[[jax.Array, Any, Any], Any], key: jax.Arra
         return function(key, split, whole)
     rows, everything = PartitionSpec(_AXIS), PartitionSpec()
     return jax.shard_map(
-        lambda key, *rest: function(jax.random.fold_in(key, jax.lax.axis_index(_AXIS)), *rest),
+        lambda key, *rest: function(None if key is None else jax.random.fold_in(key, jax.lax.axis_index(_AXIS)), *rest),
         in_specs=(everything, rows, everything),
         out_specs=rows,
         check_vma=False,

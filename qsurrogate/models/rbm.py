@@ -7,10 +7,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate._random import drawn
 from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
+from qsurrogate.models.phases import phased
+from qsurrogate.symmetries import Group
 
 Params = Mapping[str, jax.Array]
 
@@ -64,6 +67,9 @@ class RBM(nn.Module):
         beta: the inverse temperature β.
         param_dtype: complex by default; a real type gives a positive ψ at less cost.
         kernel_init, hidden_init, visible_init: Flax initialisers of W, b and a; by default normal, of spread 0.01.
+        symmetries: permutations of the sites that leave ψ as it is, one to a row, or a NetKet permutation group.
+            Generators are enough. Each column of W and entry of b then serves one hidden unit for every member of
+            the group, and `alpha` is rounded up to allow that. Sites that are images of each other share their a.
 
     Example:
         >>> model, v = RBM(alpha=2), jnp.array([1, -1, 1])
@@ -71,6 +77,8 @@ class RBM(nn.Module):
         >>> variables["params"]["W"].shape
         (3, 6)
         >>> rho = model.apply(variables, v, -v, method="density")
+        >>> RBM(alpha=2, symmetries=[[1, 2, 0]]).init(jax.random.key(0), v)["params"]["W"].shape
+        (3, 2)
     """
 
     alpha: float = 1
@@ -79,6 +87,12 @@ class RBM(nn.Module):
     kernel_init: Callable[..., Any] = small_normal
     hidden_init: Callable[..., Any] = small_normal
     visible_init: Callable[..., Any] = small_normal
+    symmetries: Any = None
+
+    def __post_init__(self) -> None:
+        if self.symmetries is not None:
+            self.symmetries = Group.of(self.symmetries)
+        super().__post_init__()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -88,11 +102,35 @@ class RBM(nn.Module):
                 f"The RBM needs a finite `beta` and at least one hidden unit, but alpha={self.alpha} and "
                 f"beta={self.beta} on {n} sites."
             )
-        hidden, dtype = round(self.alpha * n), jax.dtypes.canonicalize_dtype(self.param_dtype)
-        a = self.param("a", self.visible_init, (n,), dtype)
+        visible, hidden, dtype = n, round(self.alpha * n), jax.dtypes.canonicalize_dtype(self.param_dtype)
+        if group := self.symmetries:
+            if group.n != n:
+                raise InputError(f"`symmetries` permute {group.n} sites, but the configurations have {n}.")
+            visible, hidden = int(group.orbits().max()) + 1, -(-hidden // len(group))
+        a = self.param("a", self.visible_init, (visible,), dtype)
         b = self.param("b", self.hidden_init, (hidden,), dtype)
         w = self.param("W", self.kernel_init, (n, hidden), dtype)
-        return log_psi({"a": a, "b": b, "W": w}, x, self.beta)
+        return phased(self, log_psi(self.untied({"a": a, "b": b, "W": w}), x, self.beta), visible_units(x))
+
+    @nn.nowrap
+    def untied(self, params: Params) -> Params:
+        """The parameters of the same state in an RBM without `symmetries`, which Lemmas 4 and 5 take.
+
+        Args:
+            params: "a", "b" and "W" of this one.
+
+        Returns:
+            Those of shapes (n,), (hidden,) and (n, hidden). The units of each member of the group stand together.
+
+        Example:
+            >>> params = {"a": jnp.zeros(1), "b": jnp.zeros(1), "W": jnp.array([[1], [2]])}
+            >>> RBM(symmetries=[[1, 0]]).untied(params)["W"].tolist()
+            [[1, 2], [2, 1]]
+        """
+        if not (group := self.symmetries):
+            return params
+        weights = jnp.asarray(params["W"])[np.asarray(group).T].reshape(group.n, -1)
+        return {"a": jnp.asarray(params["a"])[group.orbits()], "b": jnp.tile(params["b"], len(group)), "W": weights}
 
     def log_density(self, x: jax.Array, other: jax.Array | None = None) -> jax.Array:
         """log ρ(x, other), not normalised. Without `other`, the real diagonal log |ψ(x)|²."""

@@ -12,6 +12,7 @@ from flax import linen, nnx
 from qsurrogate._checks import checked_log_psi, concrete
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
+from qsurrogate.models import phases
 from qsurrogate.models.rbm import RBM
 
 
@@ -125,6 +126,12 @@ class Wavefunction(Pytree):
     @property
     def params(self) -> Any:
         return self.variables if isinstance(self.model, Plain) else self.variables["params"]
+
+    def unphased(self) -> Wavefunction:
+        """Without a fixed phase, which changes neither |ψ| nor a derivative of log ψ."""
+        if not isinstance(self.model, RBM):
+            return self
+        return self.replace(variables={name: part for name, part in self.variables.items() if name != phases.COLLECTION})
 
     def with_params(self, params: Any) -> Wavefunction:
         return self.replace(variables=params if isinstance(self.model, Plain) else {**self.variables, "params": params})

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from qsurrogate._checks import check_count, checked_edges
 from qsurrogate._pytree import Pytree, static
-from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, Terms, checked_terms
+from qsurrogate.symmetries import checked_permutations
 
 
 class Structure(Pytree):
@@ -43,7 +43,8 @@ class Structure(Pytree):
             >>> len(ring.terms)
             6
         """
-        maps = _checked_permutations(symmetries, check_count("n", n))
+        sites = np.arange(check_count("n", n))
+        maps = checked_permutations([sites] if symmetries is None else symmetries, n)
         pairs = np.arange(n * n).reshape(n, n)
         pairs = _orbits(np.minimum(pairs, pairs.T).ravel(), maps, lambda p: (p[:, None] * n + p).ravel())
         pairs = pairs.reshape(n, n)
@@ -56,7 +57,7 @@ class Structure(Pytree):
             while frontier := frontier - labels.keys():
                 labels.update(dict.fromkeys(sorted(frontier), label))
                 frontier = {tuple(image) for one in frontier for image in np.sort(maps[:, one]).tolist()}
-        arrays = (_orbits(np.arange(n), maps, lambda p: p), pairs, list(labels.values()))
+        arrays = (_orbits(sites, maps, lambda p: p), pairs, list(labels.values()))
         fields, couplings, weights = (jnp.asarray(array, jnp.int32) for array in arrays)
         return cls(fields, couplings, weights, tuple(labels))
 
@@ -91,13 +92,6 @@ class Structure(Pytree):
 
         weights = average(ising.weights, self.weights) if self.terms else None
         return Ising(average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights)
-
-
-def _checked_permutations(symmetries: Any, n: int) -> np.ndarray:
-    maps = np.arange(n)[None] if symmetries is None else np.asarray(symmetries)
-    if maps.ndim != 2 or maps.shape[1] != n or (np.sort(maps) != np.arange(n)).any():
-        raise InputError(f"Each row of `symmetries` must be a permutation of the sites 0 to {n - 1}.")
-    return maps.astype(int)
 
 
 def _orbits(labels: np.ndarray, maps: np.ndarray, images: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

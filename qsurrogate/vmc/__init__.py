@@ -8,10 +8,10 @@ from qsurrogate.vmc.exact import exact_energy, sparse_matrix
 from qsurrogate.vmc.expectations import exact_check, expect, full_sum, sample
 from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
 from qsurrogate.vmc.geometry import geometric_tensor, natural_gradient
-from qsurrogate.vmc.lattices import transverse_ising, xxz
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import NaturalGradient
 from qsurrogate.vmc.paulis import PauliSum
+from qsurrogate.vmc.presets import heisenberg, transverse_ising, xxz
 from qsurrogate.vmc.search import Attempt
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import Info, State, init, step
@@ -39,6 +39,7 @@ __all__ = [
     "extrapolate",
     "full_sum",
     "geometric_tensor",
+    "heisenberg",
     "init",
     "load",
     "natural_gradient",

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate import sampling
+from qsurrogate._checks import traced
 from qsurrogate.errors import InputError
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.estimates import Estimate, estimate
-from qsurrogate.vmc.local import CHUNK, over_rows
+from qsurrogate.vmc.local import over_rows
 from qsurrogate.vmc.operators import Operator, check_operator
 from qsurrogate.vmc.samples import Local, Samples, checked_batch
 from qsurrogate.vmc.spreads import spreads
@@ -57,15 +58,15 @@ def _is_single(node: Any) -> bool:
 
 def averages(operators: Any, psi: Any, batch: sampling.Batch) -> Any:
     samples = _gathered(psi, batch)
-    return jax.tree.map(lambda operator: _average(operator, psi, samples), operators, is_leaf=_is_single)
+    return jax.tree.map(lambda operator: _average(operator, psi, samples, traced(operator)), operators, is_leaf=_is_single)
 
 
 _gathered = jax.jit(Samples.of)
 
 
-@jax.jit
-def _average(operator: Operator, psi: Any, samples: Samples) -> Estimate:
-    local = over_rows(Local.of, operator, psi, samples.distinct, samples.logs)
+@jax.jit(static_argnums=3)
+def _average(operator: Operator, psi: Any, samples: Samples, varied: bool) -> Estimate:
+    local = over_rows(Local.of, operator, psi, samples.distinct, samples.logs, zeros=varied)
     diagonal, rest = spreads(jax.lax.stop_gradient(operator))
     # A configuration that is rarer than one in the batch has an amplitude below the root of that. For a Hermitian
     # operator the partners show what it adds.
@@ -108,7 +109,7 @@ def _overlap(states: tuple[Wavefunction, ...], batches: tuple[Any, ...]) -> Esti
     sides = []
     for own, other in ((0, 1), (1, 0)):
         samples = Samples.of(states[own], batches[own])
-        logs = samples.distinct.map(states[other], CHUNK).astype(complex) - samples.logs.astype(complex)
+        logs = samples.distinct.evaluate(states[other]).astype(complex) - samples.logs.astype(complex)
         logs = jnp.where(batches[other].space.contains(samples.distinct.spins), logs, -jnp.inf)[samples.distinct.places]
         terms = jax.lax.stop_gradient(logs.real) + jax.nn.log_softmax(samples.log_weights, axis=None)
         top = jnp.nan_to_num(terms.max(), neginf=0)  # The two norms may differ vastly.

@@ -12,10 +12,12 @@ import jax.numpy as jnp
 
 from qsurrogate import sampling
 from qsurrogate._random import drawn, quick_key
+from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
-from qsurrogate.vmc.local import CHUNK, Row, local_values, over_rows, rows_at_a_time, tabulated
+from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
+from qsurrogate.vmc.local import Row, local_values, over_rows, tabulated
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.samples import rounding
 
@@ -29,6 +31,7 @@ class Batch(NamedTuple):
     local_energies: jax.Array  # of each
     diagonal: jax.Array  # ⟨v|H|v⟩ of each
     rounding: jax.Array  # the error that it leaves in the energy
+    extremes: Extremes
 
     def deviations(self) -> tuple[jax.Array, jax.Array]:
         """The normalised weight of each distinct configuration, and its E_loc − E."""
@@ -45,7 +48,7 @@ def draw(
 ) -> tuple[Batch, sampling.State]:
     """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
     found, sampler = _chains(key, setup, variables, sampler, power, adapt)
-    return _measured(key, setup, variables, found, power), sampler
+    return _measured(key, setup, variables, found, power, sampler.ising), sampler
 
 
 @jax.jit
@@ -63,7 +66,7 @@ def _chains(
 
 
 @jax.jit
-def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array) -> Batch:
+def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising) -> Batch:
     hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)
     psi, spins = tabulated(setup.wavefunction(variables), hamiltonian.space, setup.table), found.spins
     # The paper's distributions are left as they are.
@@ -81,8 +84,12 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
         return row.values(), row.diagonal.real, terms, sizes.sum(1), inflow
 
     distinct = Distinct.of(spins, hamiltonian.space.size)
-    logs, places = distinct.map(psi, CHUNK), distinct.places
-    energies, diagonal, terms, reach, inflow = over_rows(reduce, setup.matrix, psi, distinct, logs)
+    far = patterns(jax.random.fold_in(quick_key(key), 2), ising, hamiltonian.space)
+    both = distinct.after(jnp.where(hamiltonian.space.contains(far)[:, None], far, distinct.spins[:1]))
+    logs, places = both.evaluate(psi), distinct.places
+    columns = logs, *over_rows(reduce, setup.matrix, psi, both, logs)
+    extremes = Extremes(both.spins[:COUNT], *(column[:COUNT].real.astype(float) for column in columns[:3]))
+    logs, energies, diagonal, terms, reach, inflow = (column[COUNT:] for column in columns)
     size, log_weights = logs.real.astype(float), found.log_weights.astype(float)
     if spills:
         share, starts = len(moved) / len(rows), reach[places].ravel().at[::_EVERY].set(origins).reshape(places.shape)
@@ -94,7 +101,7 @@ def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch,
     lost = jnp.isneginf(size) | (~jnp.isfinite(terms) & (size < size[places].max() + jnp.log(jnp.finfo(float).eps)))
     log_weights = jnp.where(lost[places] & ~jnp.isnan(found.log_weights), -jnp.inf, log_weights)
     floor = rounding(terms[places], jax.nn.softmax(log_weights, axis=None), logs)
-    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, floor)
+    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, floor, extremes)
 
 
 def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -107,4 +114,4 @@ def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[
         return jnp.where(reach[:, None] > 0, others[jnp.arange(len(spins)), places], spins), reach
 
     lots = drawn(jax.random.uniform, key, (len(spins),), float)
-    return Distinct.all(spins).map(choose, rows_at_a_time(hamiltonian), lots)
+    return Distinct.all(spins).map(choose, hamiltonian.rows_at_a_time, lots)

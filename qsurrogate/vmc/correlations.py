@@ -13,7 +13,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.averages import LogPsi
 from qsurrogate.vmc.estimates import Estimate
-from qsurrogate.vmc.local import CHUNK, Row
+from qsurrogate.vmc.local import Row
 from qsurrogate.vmc.samples import Local, Samples, checked_batch
 
 
@@ -101,7 +101,7 @@ def _pairs(psi: Wavefunction, samples: Samples, batch: Any, axes: str) -> Callab
             local = Local.of(Row.of(int("Z" in axes) * zz.ravel(), elements, ratios))
             return Local(*(column.reshape(zz.shape) for column in local))
 
-        return samples.distinct.map(some, max(1, CHUNK // n), samples.logs)
+        return samples.distinct.map(some, max(1, 2**14 // n), samples.logs)
 
     return shifted
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from qsurrogate.markov.sharding import device_count, shard, whole_shares
 from qsurrogate.spins import packed
 
+_ON_CPU = 2**10
+
 
 class Distinct(NamedTuple):
     spins: jax.Array  # (room, n): the first `used` rows are distinct, and the rest repeat one of them
@@ -34,6 +36,11 @@ class Distinct(NamedTuple):
         """Every row of `spins`, whether or not they differ."""
         return cls(spins, jnp.int32(len(spins)), jnp.arange(len(spins)))
 
+    @property
+    def live(self) -> jax.Array:
+        """Whether each row is used."""
+        return jnp.arange(len(self.spins), dtype=jnp.int32) < self.used
+
     def after(self, spins: jax.Array) -> Distinct:
         """With more rows in front, to which no sample belongs."""
         return Distinct(jnp.vstack([spins, self.spins]), self.used + len(spins), self.places + len(spins))
@@ -41,6 +48,10 @@ class Distinct(NamedTuple):
     def total(self, values: jax.Array) -> jax.Array:
         """The sum of the samples' `values` for each row."""
         return jax.ops.segment_sum(values.ravel(), self.places.ravel(), len(self.spins))
+
+    def evaluate(self, model: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """`map` for a model. On a CPU its activations should fit the cache."""
+        return self.map(model, _ON_CPU if jax.default_backend() == "cpu" else 2**14)
 
     def map(self, function: Callable[..., Any], chunk: int, *columns: jax.Array) -> Any:
         """`function` of the rows and of `columns`, about `chunk` on each device at a time.

@@ -16,7 +16,7 @@ from qsurrogate.vmc.batches import draw
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import squared
 from qsurrogate.vmc.exact import MAX_ELEMENTS, check_summable, exact_energy
-from qsurrogate.vmc.local import CHUNK, rows_at_a_time, tabulated
+from qsurrogate.vmc.local import tabulated
 from qsurrogate.vmc.operators import Operator, check_operator
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State
@@ -118,7 +118,7 @@ def _summed(operator: Operator, psi: Wavefunction) -> jax.Array:
     states = space.states()
     inside = space.contains(states)
     logs = (
-        Distinct.all(jnp.where(inside[:, None], states, states[inside.argmax()][None])).map(psi, CHUNK).astype(complex)
+        Distinct.all(jnp.where(inside[:, None], states, states[inside.argmax()][None])).evaluate(psi).astype(complex)
     )
     amplitudes = jnp.where(inside, jnp.exp(logs - jax.lax.stop_gradient(logs.real.max()).astype(complex)), 0)
 
@@ -127,7 +127,7 @@ def _summed(operator: Operator, psi: Wavefunction) -> jax.Array:
         return jnp.sum(elements.astype(complex) * amplitudes[space.index(others)], 1)
 
     images, norm = (
-        Distinct.all(states).map(applied, 8 * rows_at_a_time(operator)),
+        Distinct.all(states).map(applied, 8 * operator.rows_at_a_time),
         squared(amplitudes).sum().astype(complex),
     )
     # A second sum takes out the rounding of the first.

@@ -10,17 +10,16 @@ from scipy import sparse
 
 from qsurrogate._checks import traced
 from qsurrogate._pytree import Pytree, static
-from qsurrogate.models.flips import flip_ratios, flips_are_safe
+from qsurrogate.models.flips import Flips
+from qsurrogate.models.phases import phases_of
 from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.exact import sparse_matrix
 from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.partners import MOST_PARTNERS, partner_ratios
 from qsurrogate.vmc.paulis import PauliSum
-
-CHUNK = 2**14  # configurations in one call of the model
-_TERMS = 2**22  # terms of an operator × configurations, at a time
 
 
 class Row(NamedTuple):
@@ -32,7 +31,6 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, diagonal: jax.Array, elements: jax.Array, ratios: jax.Array) -> Row:
-        # An element of zero keeps a finite ratio, which is the derivative with respect to it.
         ratios = jnp.where((elements == 0) & ~jnp.isfinite(ratios), 0, ratios)
         kind = complex if any(map(jnp.iscomplexobj, (diagonal, elements, ratios))) else float
         return cls(diagonal.astype(kind), elements.astype(kind), ratios.astype(kind))
@@ -81,9 +79,12 @@ def tabulated(psi: Wavefunction, space: Space, table: Table | None) -> Wavefunct
 
 
 def over_rows(
-    reduce: Callable[[Row], Any], operator: Operator | Table, psi: Any, distinct: Distinct, logs: jax.Array
+    reduce: Callable[[Row], Any], operator: Operator | Table, psi: Any, distinct: Distinct, logs: jax.Array, zeros: bool = False
 ) -> Any:
-    """`reduce` of the `Row` of each distinct configuration, whose log ψ is `logs`. A `Table` needs a `Tabulated` ψ."""
+    """`reduce` of the `Row` of each distinct configuration, whose log ψ is `logs`. A `Table` needs a `Tabulated` ψ.
+
+    With `zeros`, partners whose element is zero have their ratio too, which is the derivative with respect to it.
+    """
     if isinstance(operator, Table):
         amplitudes = jnp.exp(psi.logs - psi.logs.real.max().astype(psi.logs.dtype))
 
@@ -94,37 +95,26 @@ def over_rows(
 
         return distinct.map(looked_up, 256)
 
-    def general(spins: jax.Array, logs: jax.Array) -> Any:
-        diagonal, others, elements = operator.split(spins)
-        ratios = jnp.exp(psi(others) - logs[:, None]) if others.shape[1] else elements
-        return reduce(Row.of(diagonal, elements, ratios))
+    def general() -> Any:
+        def rows(spins: jax.Array, logs: jax.Array, live: jax.Array) -> Any:
+            return reduce(Row.of(*partner_ratios(operator, psi, spins, logs, live, zeros)))
 
-    chunk = rows_at_a_time(operator)
-    if (
-        not isinstance(operator, PauliSum)
-        or type(getattr(psi, "model", None)) is not RBM
-        or operator.flips.shape[1] > 4
-    ):
-        return distinct.map(general, chunk, logs)
-    flips, beta = operator.flips[1:], psi.model.beta
+        return distinct.map(rows, max(1, MOST_PARTNERS // operator.width), logs, distinct.live)
+
+    model = getattr(psi, "model", None)
+    if not isinstance(operator, PauliSum) or type(model) is not RBM or operator.flips.shape[1] > 2:
+        return general()
+    params, phases = model.untied(psi.params), phases_of(psi.variables)
+    flips = Flips.of(params, model.beta, phases, operator.flips[1:], opposite=operator.sector is not None)
 
     def from_flips(spins: jax.Array) -> Any:
         elements, v = operator.elements(spins), visible_units(psi.inputs(spins))
-        return reduce(Row.of(elements[0], elements[1:].T, flip_ratios(psi.params, v, flips, beta).T))
+        return reduce(Row.of(elements[0], elements[1:].T, flips.ratios(v).T))
 
-    return jax.lax.cond(
-        flips_are_safe(psi.params, operator.flips, beta),
-        lambda: distinct.map(from_flips, max(32, 2 * chunk)),
-        lambda: distinct.map(general, chunk, logs),
-    )
-
-
-def rows_at_a_time(operator: Operator) -> int:
-    terms = len(operator.groups) if isinstance(operator, PauliSum) else 1
-    return max(1, min(CHUNK // operator.width, _TERMS // terms))
+    return jax.lax.cond(flips.are_safe(), lambda: distinct.map(from_flips, 256), general)
 
 
 def local_values(operator: Operator | Table, psi: Any, distinct: Distinct) -> tuple[jax.Array, jax.Array]:
     """log ψ and the local value of each distinct configuration."""
-    logs = distinct.map(psi, CHUNK)
+    logs = distinct.evaluate(psi)
     return logs, over_rows(Row.values, operator, psi, distinct, logs)

@@ -10,8 +10,9 @@ import numpy as np
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.spins import Constrained, FullSpace, Sector, Space, space_of
+from qsurrogate.spins import Constrained, FullSpace, Sector, Space, packed, space_of
 
+_CONNECTIONS = 2**14  # that are held at a time
 _PAIRS = 4096  # of configurations, on which Hermiticity is tested
 
 
@@ -56,6 +57,11 @@ class Operator(Pytree):
         """The most configurations that one is connected to."""
         return jax.eval_shape(type(self).connections, self, jax.ShapeDtypeStruct((1, self.n), jnp.int8))[1].shape[1]
 
+    @property
+    def rows_at_a_time(self) -> int:
+        """How many configurations to ask for the connections of."""
+        return max(1, _CONNECTIONS // self.width)
+
     def connections(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each v's partners v' and ⟨v|H|v'⟩: (batch, n) -> (batch, width, n) and (batch, width)."""
         raise NotImplementedError
@@ -66,6 +72,11 @@ class Operator(Pytree):
         same = (others == spins[:, None]).all(2)
         elements = elements.astype(complex if jnp.iscomplexobj(elements) else float)
         return jnp.where(same, elements, 0).sum(1), others, jnp.where(same, 0, elements)
+
+    def packed_split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """`split`, with each partner as `packed` bits."""
+        diagonal, others, elements = self.split(spins)
+        return diagonal, jax.vmap(packed)(others), elements
 
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The connections of `spins`, without those that leave the space."""

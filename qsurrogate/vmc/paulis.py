@@ -18,6 +18,7 @@ from qsurrogate.vmc.operators import Operator, shared_settings
 Word = tuple[tuple[int, str], ...]
 
 MAX_PRODUCT = 2**28  # pairs of terms × sites
+_TERMS = 2**22  # terms × configurations that are held at a time
 _ROUNDING = 1e-8  # of the largest coefficient: an imaginary part below it comes from the arithmetic that made it
 
 
@@ -89,6 +90,10 @@ class PauliSum(Operator):
         home = self if space == self.space else self.replace(sector=space.sector, presumed=False, reopened=False)
         return Operator.within(home, space)
 
+    @property
+    def rows_at_a_time(self) -> int:
+        return max(1, min(super().rows_at_a_time, _TERMS // len(self.groups)))
+
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
 
@@ -117,6 +122,11 @@ class PauliSum(Operator):
 
     def split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         others, elements = self.connections(spins)
+        return elements[:, 0], others[:, 1:], elements[:, 1:]
+
+    def packed_split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        elements, flipped = self.elements(spins).T, packed(jnp.where(self._masks(), -1, 1))[None]
+        others = packed(spins)[:, None] ^ jnp.where(self._inside(spins).T[:, :, None], flipped, 0)
         return elements[:, 0], others[:, 1:], elements[:, 1:]
 
     def _terms(self) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -12,7 +12,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.spins import FullSpace, Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
-from qsurrogate.vmc.local import CHUNK, Row
+from qsurrogate.vmc.local import Row
 
 _UNBALANCED = 4  # standard errors, past which an imbalance is no chance
 
@@ -66,7 +66,7 @@ class Samples(NamedTuple):
         # Where ψ is zero, a model's derivative may be NaN. Such samples have no weight, and repeat another.
         heaviest = spins.reshape(-1, space.n)[log_weights.argmax()]
         distinct = Distinct.of(jnp.where(jnp.isneginf(log_weights)[..., None], heaviest[None, None], spins), space.size)
-        return cls(distinct, distinct.map(psi, CHUNK), log_weights)
+        return cls(distinct, distinct.evaluate(psi), log_weights)
 
     def weights(self) -> jax.Array:
         """Of each distinct configuration, normalised."""

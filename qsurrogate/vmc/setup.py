@@ -10,6 +10,7 @@ import optax
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.models.phases import with_phases
 from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.models.wavefunction import Bound, Plain, Wavefunction, functional, input_type
 from qsurrogate.proposals import Proposal
@@ -136,6 +137,11 @@ class Setup(Pytree):
     def n_samples(self) -> int:
         return self.n_chains * self.chain_length
 
+    @property
+    def phases(self) -> jax.Array | None:
+        guess = self.hamiltonian.guess
+        return guess.imag.astype(float) if jnp.iscomplexobj(guess) else None
+
     def wavefunction(self, variables: Any) -> Wavefunction:
         return self.log_psi.wavefunction(variables)
 
@@ -148,6 +154,8 @@ class Setup(Pytree):
             raise InputError("A model that is a plain function cannot choose its own parameters. Pass `variables`.")
         up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], self.dtype)
         variables = model.init(key, up)
+        if type(model) is RBM and model.symmetries:
+            return variables if self.phases is None else with_phases(variables, self.phases * visible_units(up[0]).astype(float))
         if type(model) is RBM and hamiltonian.guess is not None:
             a = variables["params"]["a"]
             change = hamiltonian.guess.astype(complex) * visible_units(up[0]).astype(complex) / model.beta

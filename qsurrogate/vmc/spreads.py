@@ -8,7 +8,6 @@ from qsurrogate._random import quick_key
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.spins import Constrained, Space
 from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.local import rows_at_a_time
 from qsurrogate.vmc.operators import Operator
 
 _COUNT = 256
@@ -36,5 +35,5 @@ def spreads(operator: Operator) -> tuple[jax.Array, jax.Array]:
         diagonal, _, elements = operator.split(spins)
         return diagonal, jnp.sum(abs(elements) ** 2, 1)
 
-    diagonal, rest = Distinct.all(jnp.asarray(probes(operator.space))).map(row, rows_at_a_time(operator))
+    diagonal, rest = Distinct.all(jnp.asarray(probes(operator.space))).map(row, operator.rows_at_a_time)
     return jnp.std(diagonal - diagonal[0]), jnp.sqrt(rest.mean())

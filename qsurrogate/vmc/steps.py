@@ -149,6 +149,6 @@ def _update(
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
         jnp.where(sound, power, state.power),
-        jnp.where(sound, watched.spins, state.watched.at[watch.PLACES // 2 :].set(culprits)),
+        jnp.where(sound, watched.spins[: watch.PLACES], state.watched.at[watch.PLACES // 2 :].set(culprits)),
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

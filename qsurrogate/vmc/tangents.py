@@ -28,7 +28,7 @@ class Tangent:
     """
 
     def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
-        self.psi, self.distinct = psi, distinct
+        self.psi, self.distinct = (psi := psi.unphased()), distinct
         self.vector, self.unravel = self.ravel(psi)
         self.weights = weights.astype(self.vector.real.dtype)
         self.roots = jnp.sqrt(self.weights)
@@ -159,7 +159,7 @@ class RBMTangent(Tangent):
 
     def _factors(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         v = visible_units(self.psi.inputs(spins)).astype(self.weights.dtype)
-        return v, jnp.tanh(hidden_angles(self.psi.params, v, self.beta))
+        return v, jnp.tanh(hidden_angles(self.psi.model.untied(self.psi.params), v, self.beta))
 
     def _rows(self, spins: jax.Array) -> jax.Array:
         v, t = self._factors(spins)
@@ -170,13 +170,14 @@ class RBMTangent(Tangent):
         return values if self.is_complex else values.real
 
     def _push(self, change: jax.Array) -> jax.Array:
-        params = self.unravel(change)
+        params = self.psi.model.untied(self.unravel(change))
         return jnp.sum(self.t * hidden_angles(params, self.v, self.beta), 1) - self.beta * affine(self.v, params["a"])
 
     def _pull(self, values: jax.Array) -> jax.Array:
         values = self.beta * self._real(values).astype(self.vector.dtype)
         hidden = values[:, None] * self.t.conj()
-        return ravel_pytree({"W": affine(self.v.T, hidden), "a": -affine(self.v.T, values), "b": hidden.sum(0)})[0]
+        untied = {"W": affine(self.v.T, hidden), "a": -affine(self.v.T, values), "b": hidden.sum(0)}
+        return ravel_pytree(jax.linear_transpose(self.psi.model.untied, dict(self.psi.params))(untied))[0]
 
     def _mean_row(self) -> jax.Array:
         return self._pull(self.weights).conj()
@@ -191,8 +192,21 @@ class RBMTangent(Tangent):
         return self.pull(solution), shift
 
 
+class TiedTangent(RBMTangent):
+    """An RBM with symmetries. Each of its few derivatives is a sum over the group."""
+
+    _solve_on_samples = Tangent._solve_on_samples
+
+    def _rows(self, spins: jax.Array) -> jax.Array:
+        v, t = self._factors(spins)
+        group = self.psi.model.symmetries
+        t = t.reshape(len(v), len(group), -1)
+        weights = affine(v.astype(jnp.int8)[:, np.argsort(group).T], t).reshape(len(v), -1)
+        return self.beta * jnp.hstack([weights, -affine(v, jax.nn.one_hot(group.orbits(), len(self.psi.params["a"]), dtype=t.dtype)), t.sum(1)])
+
+
 def tangent_type(psi: Wavefunction) -> type[Tangent]:
-    return RBMTangent if type(psi.model) is RBM else Tangent
+    return Tangent if type(psi.model) is not RBM else TiedTangent if psi.model.symmetries else RBMTangent
 
 
 def _gram(rows: jax.Array) -> jax.Array:

@@ -1,0 +1,122 @@
+"""Preset spin models on a lattice."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from qsurrogate._checks import check_finite, traced
+from qsurrogate.errors import InputError
+from qsurrogate.lattices import Lattice
+from qsurrogate.spins import Sector
+from qsurrogate.vmc.paulis import PauliSum
+
+# The J2 up to which the ground state has about the signs that it has at 0: the Majumdar-Ghosh point, and the
+# onset of stripes. Classical spins turn sooner.
+_SAME_SIGNS = {"chain": 0.5, "square": 0.6, "triangular": 0.15}
+
+
+def xxz(sites: int, delta: Any, *, sector: Sector | None = None) -> PauliSum:
+    """H = Σ (XX + YY + Δ ZZ) on a ring.
+
+    Spin helices of pitch k, the wave number nearest π, are ground states of every magnetisation at Δ = cos k.
+    Below that the ring is polarised, and above it the magnetisation is least. The helix is also the guess: on
+    an even ring it is Marshall's sign.
+
+    Args:
+        sites: of the ring.
+        delta: Δ. JAX may trace it.
+        sector: by default that of the ground state. Under `jit` or `vmap` Δ cannot choose it, so the magnetisation
+            is least, and the coefficients are NaN if Δ ≤ cos k.
+
+    Returns:
+        The Hamiltonian.
+
+    Example:
+        >>> xxz(4, delta=1).space.size, xxz(4, delta=-2).space.size
+        (6, 1)
+    """
+    if isinstance(sites, Lattice):
+        raise InputError("`xxz` takes the number of sites of a ring. For other lattices, use `heisenberg`.")
+    bonds, pitch = Lattice(sites).bonds(), 2 * math.pi * (sites // 2) / sites
+    polarised = _real("delta", delta) <= math.cos(pitch)
+    if traced(polarised) and not sector:
+        delta = delta * jnp.where(polarised, jnp.nan, 1)
+    home = sector or Sector(sites, 0 if not traced(polarised) and polarised else sites // 2)
+    terms = [(f"{p}{i} {p}{j}", delta if p == "Z" else 1) for i, j in bonds for p in "XYZ"]
+    guess = 0.5j * (pitch * np.arange(sites) % (2 * math.pi))
+    return PauliSum.of(terms, sites, sector=home, guess=guess).replace(presumed=not sector)
+
+
+def heisenberg(sites: int | Lattice, j2: Any = 0) -> PauliSum:
+    """H = Σ σ·σ over nearest neighbours, plus J2 times that over the next nearest, in Pauli matrices.
+
+    It acts at the least magnetisation, where every multiplet has a member. The guess is the spin helix that suits
+    the lattice: Marshall's sign on a chain or a square lattice, 120° on a triangular one, and stripes at large J2.
+
+    Args:
+        sites: a `qs.Lattice`, or the number of sites of a ring.
+        j2: J2. JAX may trace it, and the guess is then that of 0.
+
+    Returns:
+        The Hamiltonian.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> round(qs.vmc.exact_energy(heisenberg(8, j2=0.5)), 6), heisenberg(qs.Lattice(4, 4)).space.size
+        (-12.0, 12870)
+    """
+    lattice, varies = _lattice(sites), traced(_real("j2", j2))
+    couplings = [(1, 1), (2, j2)] if varies or j2 else [(1, 1)]
+    terms = [(f"{p}{i} {p}{j}", value) for order, value in couplings for i, j in lattice.bonds(order) for p in "XYZ"]
+    guess = 0.5j * _helix(lattice, 0 if varies or j2 <= _SAME_SIGNS[lattice.kind] else float(j2))
+    return PauliSum.of(terms, lattice.n, sector=Sector(lattice.n, lattice.n // 2), guess=guess).replace(presumed=True)
+
+
+def has_sign_rule(lattice: Lattice, j2: float) -> bool:
+    """Whether the Heisenberg model's ground state has Marshall's sign, or nearly, and so its symmetry too."""
+    colours = lattice.positions.sum(1) % 2
+    return bool(np.diff(colours[lattice.bonds()]).all()) and j2 <= _SAME_SIGNS[lattice.kind]
+
+
+def _helix(lattice: Lattice, j2: float) -> np.ndarray:
+    """The angle of each spin in the planar helix of least classical energy."""
+    periods = lattice.sides if lattice.periodic else (24,) * len(lattice.sides)
+    turns = np.array(list(np.ndindex(periods))) / periods
+    angles = 2 * math.pi * (lattice.positions @ turns.T % 1)
+    first, second = (np.cos(np.diff(angles[lattice.bonds(order)], axis=1)).sum((0, 1)) for order in (1, 2))
+    return angles[:, np.argmin((first + j2 * second).round(6))]
+
+
+def transverse_ising(sites: int | Lattice, field: Any) -> PauliSum:
+    """H = −Σ ZZ − h ΣX.
+
+    Args:
+        sites: a `qs.Lattice`, or the number of sites of a ring.
+        field: h. JAX may trace it.
+
+    Returns:
+        The Hamiltonian, on all configurations.
+
+    Example:
+        >>> transverse_ising(4, field=1).width
+        5
+    """
+    lattice, negative = _lattice(sites), _real("field", field) < 0
+    # Each site's terms stand together, as the sums that old checkpoints hold assume.
+    terms = [(i, f"Z{i} Z{j}", -1) for i, j in lattice.bonds()] + [(i, f"X{i}", -field) for i in range(lattice.n)]
+    phase: Any = jnp.where(negative, 0.5j * math.pi, 0) if traced(negative) else 0.5j * math.pi if negative else 0
+    ordered = [term[1:] for term in sorted(terms, key=lambda term: term[0])]
+    return PauliSum.of(ordered, lattice.n, guess=[phase] * lattice.n)
+
+
+def _lattice(sites: int | Lattice) -> Lattice:
+    return sites if isinstance(sites, Lattice) else Lattice(sites)
+
+
+def _real(name: str, value: Any) -> Any:
+    if np.ndim(value) or np.iscomplexobj(value):
+        raise InputError(f"`{name}` must be one real number, but is {value!r}.")
+    check_finite(name, value)
+    return value
