@@ -15,14 +15,14 @@ import numpy as np
 from timing import print_header, print_machine, print_row
 
 import qsurrogate as qs
-from qsurrogate.cli import options, systems
+from qsurrogate.cli import models, options, systems
 
 
 def distances(words, seeds):
     """The exact energy, and for each seed how far above it the final state is, and the steps it took."""
     parsed = options.parser().parse_args(["run", *words.split()])
     system = systems.system(parsed)
-    setup = systems.setup(parsed, system.hamiltonian, system.molecular, systems.simulated(parsed))
+    setup = models.setup(parsed, system, systems.simulated(parsed))
     exact, results = (
         qs.vmc.exact_energy(system.hamiltonian),
         [qs.vmc.train(jax.random.key(seed), setup) for seed in range(seeds)],

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from qsurrogate.ising import Ising
     from qsurrogate.lattices import Lattice
     from qsurrogate.markov import propose, sample
+    from qsurrogate.markov.sharding import use_devices
     from qsurrogate.models import RBM
     from qsurrogate.sampling import Sampler
     from qsurrogate.spins import Sector
@@ -52,6 +53,7 @@ __all__ = [
     "spins",
     "studies",
     "surrogate",
+    "use_devices",
     "vmc",
     "walks",
 ]
@@ -64,6 +66,7 @@ _HOMES = {
     "Sector": "spins",
     "propose": "markov",
     "sample": "markov",
+    "use_devices": "markov.sharding",
 }
 
 

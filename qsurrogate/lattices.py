@@ -90,14 +90,21 @@ class Lattice:
     def _sites(self, positions: Any) -> np.ndarray:
         return np.ravel_multi_index(tuple(np.moveaxis(positions, -1, 0)), self.sides, mode="wrap")
 
+    def _exist(self, positions: np.ndarray) -> np.ndarray:
+        return ((positions >= 0) & (positions < self.sides)).all(-1) | self.periodic
+
     def bonds(self, order: int = 1) -> np.ndarray:
         """Pairs of sites, of shape (bonds, 2): nearest neighbours, or with `order=2` the next nearest."""
         if order not in (1, 2):
             raise InputError(f"`order` must be 1 or 2, but is {order!r}.")
         ends = self.positions[:, None] + _STEPS[self.kind][order - 1]
         pairs = np.stack(np.broadcast_arrays(np.arange(self.n)[:, None], self._sites(ends)), -1)
-        inside = ((ends >= 0) & (ends < self.sides)).all(-1)
-        return pairs[(inside | self.periodic) & (pairs[..., 0] != pairs[..., 1])]
+        return pairs[self._exist(ends) & (pairs[..., 0] != pairs[..., 1])]
+
+    def surroundings(self) -> np.ndarray:
+        """The sites within one step along each side, of shape (n, 3 or 9). Beyond an open edge stands n."""
+        ends = self.positions[:, None] + list(itertools.product((-1, 0, 1), repeat=len(self.sides)))
+        return np.where(self._exist(ends), self._sites(ends), self.n)
 
     def translations(self) -> np.ndarray:
         """The permutations that shift the lattice, of shape (count, n). An open one has the identity alone."""

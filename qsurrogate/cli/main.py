@@ -16,7 +16,10 @@ NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, NOT_SAVED, INTERRUPTED = 1, 2, 3, 4, 1
 def _configure_jax() -> None:
     import jax
 
+    from qsurrogate.markov.sharding import use_devices
+
     jax.config.update("jax_enable_x64", True)
+    use_devices()
     # JAX would print a traceback for a device's error, which is reported below in one line.
     logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -45,12 +45,14 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         help="a simulated Trotter circuit between classical sweeps (default), or the sweeps alone",
     )
     group.add_argument(
-        "--samples", type=_number(int, 8), help="in each step; default: 1024, or 4096 for a large molecule"
+        "--samples",
+        type=_number(int, 8),
+        help="in each step; by default 512 to 4096 at first, and more if the noise demands",
     )
     group.add_argument(
         "--alpha",
         type=_number(float, 0, 64),
-        help="hidden units for each spin; default: 2, or 1 past 4096 states",
+        help="an RBM's hidden units for each spin; default: 2, or 1 past 4096 states, or 4 to 8 if it is symmetric",
     )
     group.add_argument("--max-steps", type=_number(int, 1), default=10_000, help="of all attempts; default: 10000")
     group.add_argument(
@@ -71,18 +73,25 @@ def _add_electrons(group: Any) -> None:
 def _add_run(commands: Any) -> None:
     run = commands.add_parser(
         "run",
-        help="train an RBM toward a ground state",
-        description="Trains an RBM toward a ground state. Exits with 1 if it did not converge, and 2 on bad input.",
+        help="train a network toward a ground state",
+        description="Trains a network toward a ground state. Exits with 1 if it did not converge, and 2 on bad input.",
     )
     run.add_argument(
-        "system", help="xxz, tfim, lih, h2o, an XYZ file (*.xyz), an FCIDUMP file or a file of Pauli terms"
+        "system", help="xxz, tfim, heisenberg, lih, h2o, an XYZ file (*.xyz), an FCIDUMP file or a file of Pauli terms"
     )
     _add_output(run, "the convergence")
     run.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
     group = run.add_argument_group("spins")
     group.add_argument("--sites", type=_number(int, 2), help="default: 8, or those that a file of Pauli terms names")
+    group.add_argument("--lattice", help="such as 32, 6x6, 6x6,triangular or 8x4,open; default: a ring of --sites")
+    group.add_argument("--j2", type=_number(float), help="next-nearest coupling of heisenberg; default: 0")
     group.add_argument("--delta", type=_number(float), help="Δ of xxz; default: 1")
     group.add_argument("--field", type=_number(float), help="transverse field of tfim; default: 1")
+    group.add_argument(
+        "--model",
+        choices=["rbm", "symmetric", "convnet"],
+        help="the paper's RBM, one with the lattice's symmetry, or a deep network; default: the best for the system",
+    )
     group = run.add_argument_group("molecules")
     group.add_argument("--bond", type=_number(float), help="in ångström; default: 1.6 for lih, 0.958 for h2o")
     group.add_argument("--angle", type=_number(float), help="of h2o, in degrees; default: 104.5")
@@ -141,6 +150,7 @@ def _add_scan(commands: Any) -> None:
     _add_electrons(scan)
     _add_output(scan, "the curve")
     _add_training(scan)
+    scan.set_defaults(model="rbm")
 
 
 def parser() -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ import time
 import jax
 
 from qsurrogate import vmc
-from qsurrogate.cli import backends, output, systems
+from qsurrogate.cli import backends, models, output, systems
 from qsurrogate.errors import DeviceError, InputError, SaveError
 from qsurrogate.vmc.processes import Terminated
 from qsurrogate.vmc.storage import Folder
@@ -21,8 +21,9 @@ def main(options: argparse.Namespace) -> bool:
         with Folder(options.checkpoint).claimed():  # A molecule's integrals may take minutes, so this comes first.
             pass
     system = systems.system(options)
+    options.model = models.name(options, system)
     with backends.proposal(options) as proposal:
-        setup = systems.setup(options, system.hamiltonian, system.molecular, proposal)
+        setup = models.setup(options, system, proposal)
         if proposal and options.backend:
             cost = backends.estimate(proposal, setup)
             words = ", ".join(f"{name.replace('_', ' ')} {value:.0f}" for name, value in cost.items())
@@ -45,9 +46,12 @@ def main(options: argparse.Namespace) -> bool:
 def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result) -> None:
     variational, exact = vmc.exact_check(setup, result.variables)
     if options.json:
-        output.print_json({"system": system.title, "seed": options.seed} | output.figures(result, variational, exact))
+        output.print_json(
+            {"system": system.title, "model": options.model, "seed": options.seed}
+            | output.figures(result, variational, exact)
+        )
     else:
-        _summarise(system, result, variational, exact)
+        _summarise(system, options.model, result, variational, exact)
     output.save_plot(options, "convergence", result, exact, system.title)
 
 
@@ -82,7 +86,9 @@ def _spare_folder() -> str:
         return os.path.join(tempfile.gettempdir(), name)
 
 
-def _summarise(system: systems.System, result: vmc.Result, variational: float | None, exact: float | None) -> None:
+def _summarise(
+    system: systems.System, model: str, result: vmc.Result, variational: float | None, exact: float | None
+) -> None:
     unit, (limit, error, reason) = " hartree" * system.molecular, result.extrapolation
     rows = {"sampled energy": f"{result.energy.mean:.8f} ± {result.energy.error:.1e}{unit}"}
     if variational is not None and exact is not None:
@@ -91,6 +97,7 @@ def _summarise(system: systems.System, result: vmc.Result, variational: float | 
         rows["exact energy"] = f"{exact:.8f}"
         rows["above exact"] = f"{variational - exact:.1e}{unit}{relative}"
     rows["at zero variance"] = f"withheld: {reason}" if reason else f"{limit:.8f} ± {error:.1e} (not variational)"
+    rows["model"] = model
     steps = len(result.history["energy"])
     print(
         f"{system.title}: {system.hamiltonian.n} qubits, {'' if result.converged else 'NOT '}converged, {steps} steps"

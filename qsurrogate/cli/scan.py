@@ -7,8 +7,8 @@ import sys
 import jax
 import numpy as np
 
-from qsurrogate import chemistry
-from qsurrogate.cli import output, systems
+from qsurrogate import chemistry, vmc
+from qsurrogate.cli import models, output, systems
 
 _RANGES = {"lih": ("bond", "Å", 1.0, 3.2), "h2o": ("angle", "degrees", 80.0, 180.0)}
 
@@ -20,7 +20,10 @@ def main(options: argparse.Namespace) -> bool:
     integrals = functools.partial(getattr(chemistry, options.system), charge=options.charge, spin=options.spin)
     for end in ends:  # A bad end is refused before any training.
         integrals(end)
-    setup = functools.partial(systems.setup, options, molecular=True, proposal=systems.simulated(options))
+
+    def setup(hamiltonian: vmc.Operator) -> vmc.Setup:
+        return models.setup(options, systems.System(options.system, hamiltonian, True), systems.simulated(options))
+
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
     header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}"
     with output.bar(options, total=len(values), unit="geometry") as shown:

@@ -9,8 +9,9 @@ from qsurrogate import chemistry, vmc
 from qsurrogate.chemistry.text import lines_of
 from qsurrogate.cli import output
 from qsurrogate.errors import InputError
-from qsurrogate.models import RBM
+from qsurrogate.lattices import Lattice
 from qsurrogate.proposals import Proposal, Trotter
+from qsurrogate.vmc.presets import has_sign_rule
 from qsurrogate.vmc.setup import check_samples
 
 
@@ -18,6 +19,9 @@ class System(NamedTuple):
     title: str
     hamiltonian: vmc.Operator
     molecular: bool
+    lattice: Lattice | None = None
+    symmetric: bool = False  # whether the ground state, without its sign rule, is known to have the lattice's symmetry
+    positive: bool = False  # and to be positive
 
 
 def _from_xyz(path: str, units: str | None, **settings: Any) -> chemistry.Integrals:
@@ -30,8 +34,9 @@ def _from_paulis(path: str, sites: int | None) -> vmc.Operator:
 
 _ELECTRONS = dict.fromkeys(["charge", "spin"])
 _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
-    "xxz": (vmc.xxz, {"sites": 8, "delta": 1}),
-    "tfim": (vmc.transverse_ising, {"sites": 8, "field": 1}),
+    "xxz": (vmc.xxz, {"sites": 8, "lattice": None, "delta": 1}),
+    "tfim": (vmc.transverse_ising, {"sites": 8, "lattice": None, "field": 1}),
+    "heisenberg": (vmc.heisenberg, {"sites": 8, "lattice": None, "j2": 0}),
     "lih": (chemistry.lih, {"bond": 1.6} | _ELECTRONS),
     "h2o": (chemistry.h2o, {"angle": 104.5, "bond": 0.958} | _ELECTRONS),
     "an XYZ file": (
@@ -61,7 +66,7 @@ def system(options: argparse.Namespace) -> System:
     kind, paths = options.system.lower(), []
     if kind not in _KINDS:
         if not pathlib.Path(options.system).exists():
-            raise InputError(f"{options.system!r} is neither a file nor one of xxz, tfim, lih and h2o.")
+            raise InputError(f"{options.system!r} is neither a file nor one of xxz, tfim, heisenberg, lih and h2o.")
         kind, paths = _kind_of_file(options.system), [options.system]
     build, defaults = _KINDS[kind]
     names = {name for _, settings in _KINDS.values() for name in settings}
@@ -69,27 +74,29 @@ def system(options: argparse.Namespace) -> System:
     if stray := given.keys() - defaults.keys():
         raise InputError(f"--{min(stray)} does not apply to {kind}, which takes --{', --'.join(defaults)}.")
     settings = defaults | given
+    if "lattice" in settings:
+        return _on_lattice(options, kind, settings)
     built = build(*paths, **settings)
     if kind == "an XYZ file":  # Its title may have set the charge and the spin.
         settings = {**defaults, **chemistry.read_xyz(options.system, units=options.units).stated, **given}
-    title = ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
     molecular = isinstance(built, chemistry.Integrals)
-    return System(title, built.hamiltonian() if molecular else built, molecular)
+    return System(_title(options, settings), built.hamiltonian() if molecular else built, molecular)
+
+
+def _on_lattice(options: argparse.Namespace, kind: str, settings: dict[str, Any]) -> System:
+    if options.lattice is not None and options.sites is not None:
+        raise InputError("--sites N is short for --lattice N. Give one of them.")
+    lattice = Lattice(settings["sites"]) if options.lattice is None else Lattice.named(options.lattice)
+    *_, value = settings.values()
+    j2 = settings.get("j2", 0)
+    symmetric = kind == "tfim" or has_sign_rule(lattice, j2)
+    title = _title(options, settings if options.lattice is None else settings | {"sites": None, "lattice": lattice})
+    return System(title, _KINDS[kind][0](lattice, value), False, lattice, symmetric, symmetric and j2 <= 0)
+
+
+def _title(options: argparse.Namespace, settings: dict[str, Any]) -> str:
+    return ", ".join([options.system, *(f"{name} {value}" for name, value in settings.items() if value is not None)])
 
 
 def simulated(options: argparse.Namespace) -> Proposal | None:
     return Trotter() if options.proposal == "quantum" else None
-
-
-def setup(
-    options: argparse.Namespace, hamiltonian: vmc.Operator, molecular: bool, proposal: Proposal | None
-) -> vmc.Setup:
-    large = hamiltonian.space.size > 4096
-    positive = options.system.lower() == "tfim" and not hamiltonian.guess.any()
-    alpha = (1 if large else 2) if options.alpha is None else options.alpha
-    return vmc.Setup.of(
-        hamiltonian,
-        RBM(alpha, param_dtype=float if positive else complex),
-        proposal,
-        n_samples=options.samples or (4096 if large and molecular else 1024),
-    )

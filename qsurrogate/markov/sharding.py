@@ -9,6 +9,23 @@ from jax.sharding import PartitionSpec
 _AXIS = "S"
 
 
+def use_devices() -> int:
+    """Splits the chains and samples of all later work over every device, as importing NetKet does.
+
+    Call it before building a sampler or a `Setup`. A mesh that is already set stays as it is.
+
+    Returns:
+        The number of devices that share the work.
+
+    Example:
+        >>> use_devices() == jax.device_count()
+        True
+    """
+    if jax.sharding.get_abstract_mesh().empty and jax.device_count() > 1:
+        jax.set_mesh(jax.make_mesh((jax.device_count(),), (_AXIS,), (jax.sharding.AxisType.Auto,)))
+    return device_count()
+
+
 def device_count() -> int:
     """Over which rows are split. Within `on_each_device` there is one."""
     mesh = jax.sharding.get_abstract_mesh()

@@ -31,7 +31,9 @@ class Flips(NamedTuple):
     @classmethod
     def of(cls, params: Params, beta: float, phases: jax.Array | None, sites: jax.Array, opposite: bool) -> Flips:
         """With `opposite`, the ratios for two equal spins are not needed."""
-        cases = np.array([[1], [-1]] if sites.shape[1] == 1 else [[1, -1], [-1, 1], [1, 1], [-1, -1]][: 4 - 2 * opposite])
+        cases = np.array(
+            [[1], [-1]] if sites.shape[1] == 1 else [[1, -1], [-1, 1], [1, 1], [-1, -1]][: 4 - 2 * opposite]
+        )
 
         def doubled(weights: jax.Array) -> jax.Array:
             """2 Σ vᵢ weightsᵢ, from (n, units) to (units, cases, flips)."""
@@ -46,7 +48,10 @@ class Flips(NamedTuple):
     def are_safe(self) -> jax.Array:
         """Whether no product can overflow, within a block or in the wider type that joins the blocks."""
         reach = 2 * abs(self.deltas.real).sum(1)
-        fits = [(x < 0.9 * jnp.log(jnp.finfo(x.dtype).max)).all() for x in (reach, _wide(reach).sum(0) + abs(self.linear.real))]
+        fits = [
+            (x < 0.9 * jnp.log(jnp.finfo(x.dtype).max)).all()
+            for x in (reach, _wide(reach).sum(0) + abs(self.linear.real))
+        ]
         return fits[0] & fits[1]
 
     def ratios(self, v: jax.Array) -> jax.Array:
@@ -60,7 +65,9 @@ class Flips(NamedTuple):
         holds = [(up == (case > 0)[:, None, None]).all(0) for case in self.cases[1:]]
 
         def chosen(values: Any) -> jax.Array:
-            return functools.reduce(lambda rest, pair: jnp.where(*pair, rest), zip(holds, values[1:], strict=True), values[0])
+            return functools.reduce(
+                lambda rest, pair: jnp.where(*pair, rest), zip(holds, values[1:], strict=True), values[0]
+            )
 
         def multiply(ratios: jax.Array, block: Any) -> tuple[jax.Array, None]:
             def within(case: int) -> jax.Array:

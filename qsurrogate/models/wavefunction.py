@@ -13,6 +13,7 @@ from qsurrogate._checks import checked_log_psi, concrete
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
 from qsurrogate.models import phases
+from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.rbm import RBM
 
 
@@ -129,9 +130,11 @@ class Wavefunction(Pytree):
 
     def unphased(self) -> Wavefunction:
         """Without a fixed phase, which changes neither |ψ| nor a derivative of log ψ."""
-        if not isinstance(self.model, RBM):
+        if not isinstance(self.model, RBM | ConvNet):
             return self
-        return self.replace(variables={name: part for name, part in self.variables.items() if name != phases.COLLECTION})
+        return self.replace(
+            variables={name: part for name, part in self.variables.items() if name != phases.COLLECTION}
+        )
 
     def with_params(self, params: Any) -> Wavefunction:
         return self.replace(variables=params if isinstance(self.model, Plain) else {**self.variables, "params": params})

@@ -1,5 +1,6 @@
 """A run as a series of attempts: the work that the `Referee` decides on."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ from qsurrogate.errors import NonFiniteError
 from qsurrogate.markov.sharding import on_mesh
 from qsurrogate.vmc import sectors
 from qsurrogate.vmc.referee import Referee
-from qsurrogate.vmc.search import Attempt, Search
+from qsurrogate.vmc.search import Attempt, Search, labelled
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import spreads
 from qsurrogate.vmc.starts import another_start
-from qsurrogate.vmc.steps import Info, State, init, step, unsettled
+from qsurrogate.vmc.steps import Info, State, first_variables, init, step, unsettled
 from qsurrogate.vmc.stopping import CHECK_EVERY, level
-from qsurrogate.vmc.verification import Verified, verify
+from qsurrogate.vmc.verification import BATCHES, Verified, measure, verify
 
 _MOST_UNDONE = 20  # in a row
 _PULL = 0.5  # the penalty of one step from a sector, in excitations
@@ -34,13 +35,25 @@ class Run(NamedTuple):
 
 class Runner:
     def __init__(self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> None:
-        self.keys = {name: jax.random.fold_in(key, i) for i, name in enumerate(("init", "step", "verify", "attempt"))}
+        self.keys = {
+            name: jax.random.fold_in(key, i) for i, name in enumerate(("init", "step", "verify", "attempt", "measure"))
+        }
         self.setup, self.variables, self.tolerance, self.restarts = setup, variables, tolerance, restarts
         self.pull = sectors.no_pull(setup.hamiltonian) if restarts else None
         self.infos: list[list[Any]] = []
 
     def referee(self, search: Search, done: int) -> Referee:
-        return Referee(search, self.infos[:done], self.tolerance, self.restarts)
+        return Referee(search, self.infos[:done], self.tolerance, self.restarts, *self._sizes)
+
+    @functools.cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """The number of parameters, and the most batches in a step: as many as the natural gradient solves with ease."""
+        setup = self.setup
+        variables = (
+            jax.eval_shape(first_variables, self.keys["init"], setup) if self.variables is None else self.variables
+        )
+        count = sum(np.size(leaf) for leaf in jax.tree.leaves(setup.wavefunction(variables).params))
+        return count, max(1, min(setup.most_batches, setup.optimizer.most_samples(count) // setup.n_samples))
 
     def search(self) -> Search:
         """As it is before the first step."""
@@ -72,7 +85,9 @@ class Runner:
         if pull and search.now.target and not search.leading:
             pull = pull.toward(search.now.target, _PULL * self.referee(search, 0).excitation)
         key = jax.random.fold_in(self.keys["step"], run.done)
-        state, info = step(key, self.setup.replace(pull=pull), run.state, search.scale(run.done))
+        state, info = step(
+            key, self.setup.replace(pull=pull), run.state, search.scale(run.done), batches=search.batches
+        )
         self.infos.append([value.item() for value in jax.device_get(info)])
         run = run._replace(state=state, done=run.done + 1)
         if (run.done - search.now.first) % CHECK_EVERY:
@@ -129,7 +144,20 @@ class Runner:
             if run.state.variables is not run.best:
                 found, state = self._verified(run, run.best)
                 run = run._replace(state=state, search=run.search.changed(best=found))
-        return run
+        return self._sharpened(run)
+
+    def _sharpened(self, run: Run) -> Run:
+        """With the energy measured on more batches if its error bar is wide, for at most half of the run's work."""
+        referee, best = self.referee(run.search, run.done), run.search.best
+        if not best or not best.energy.error > referee.resolution(best.energy) > 0:
+            return run
+        wanted = BATCHES * (best.energy.error / referee.resolution(best.energy)) ** 2
+        rounds = min(wanted, labelled(referee.infos, run.search)["batches"].sum() / 2) // BATCHES
+        if rounds < 2:
+            return run
+        key, setup = jax.random.fold_in(self.keys["measure"], run.done), self.setup.replace(pull=self.pull)
+        energy = measure(key, setup, run.state, run.search.spreads[0], int(rounds) * BATCHES)
+        return run._replace(search=run.search.changed(best=best._replace(energy=energy)))
 
     def _sectors(self, best: Verified, tried: list[Any]) -> list[Any]:
         if not (pull := self.pull):

@@ -58,7 +58,9 @@ def _is_single(node: Any) -> bool:
 
 def averages(operators: Any, psi: Any, batch: sampling.Batch) -> Any:
     samples = _gathered(psi, batch)
-    return jax.tree.map(lambda operator: _average(operator, psi, samples, traced(operator)), operators, is_leaf=_is_single)
+    return jax.tree.map(
+        lambda operator: _average(operator, psi, samples, traced(operator)), operators, is_leaf=_is_single
+    )
 
 
 _gathered = jax.jit(Samples.of)

@@ -5,6 +5,8 @@ share of the samples each move from v to a partner v', with a chance that follow
 reached depends on ψ at its own partners, which its local energy evaluates anyway, and that gives its exact weight.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -52,6 +54,23 @@ def draw(
 
 
 @jax.jit
+def joined(batches: list[Batch]) -> Batch:
+    """Successive batches of one state and one φ, as one with longer chains."""
+
+    def of_samples(column: Callable[[Batch], jax.Array]) -> jax.Array:
+        return jnp.concatenate([column(batch)[batch.distinct.places] for batch in batches], 1)
+
+    spins = of_samples(lambda batch: batch.distinct.spins)
+    distinct = Distinct.of(spins, len(batches) * len(batches[0].distinct.spins))
+    sizes, energies, diagonal = (
+        shard(jnp.zeros(len(distinct.spins), values.dtype).at[distinct.places].set(values))
+        for values in (of_samples(operator.attrgetter(name)) for name in ("sizes", "local_energies", "diagonal"))
+    )
+    log_weights, floors = jnp.hstack([batch.log_weights for batch in batches]), jnp.stack([x.rounding for x in batches])
+    return Batch(distinct, log_weights, sizes, energies, diagonal, floors.mean(), batches[0].extremes)
+
+
+@jax.jit
 def _chains(
     key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
 ) -> tuple[sampling.Batch, sampling.State]:
@@ -66,7 +85,9 @@ def _chains(
 
 
 @jax.jit
-def _measured(key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising) -> Batch:
+def _measured(
+    key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising
+) -> Batch:
     hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)
     psi, spins = tabulated(setup.wavefunction(variables), hamiltonian.space, setup.table), found.spins
     # The paper's distributions are left as they are.

@@ -19,10 +19,11 @@ from qsurrogate.vmc import identity, migrations
 from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.processes import of_each
 from qsurrogate.vmc.search import Attempt, Search, labelled
+from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import history, unsettled
 from qsurrogate.vmc.storage import Folder
 
-FORMAT = 4
+FORMAT = 5
 _SAMPLER = ("sampler-", "fallback-2-", "watched")  # how the names of its arrays start
 
 
@@ -59,8 +60,16 @@ def load(folder: str | os.PathLike[str]) -> Saved:
     with store.reading(steps[-1]):
         variables = _filled(record["variables"], arrays) if record["format"] > 2 else migrations.variables(arrays)
         progress = record["progress"]
-        attempts = Search.of(progress["search"]).attempts if record["format"] > 3 else [Attempt("start", 0)]
-        return Saved(variables, labelled(progress["infos"], attempts), _readable(record["run"]))
+        search = Search.of(progress["search"]) if record["format"] > 3 else Search((Attempt("start", 0),), 0, (0, 0))
+        return Saved(variables, labelled(progress["infos"], search), _readable(record["run"]))
+
+
+def predates_models(folder: str | None) -> bool:
+    """Whether it holds a run that began when the command had the paper's RBM alone."""
+    if not folder or not (steps := Folder(folder).steps()):
+        return False
+    saved = _record(Folder(folder), steps[-1])
+    return bool(saved.get("first format", saved["format"]) < 5)
 
 
 class Checkpoints:
@@ -70,6 +79,7 @@ class Checkpoints:
         self.folder, self.runner, self.tolerance = Folder(folder), runner, runner.tolerance
         self.run = runner.keys["init"], runner.setup, runner.variables
         self.known: set[int] = set()  # the steps that this run has found or written
+        self.first_format = FORMAT  # in which the run began
 
     @functools.cached_property
     def settings(self) -> identity.Settings:
@@ -108,17 +118,16 @@ class Checkpoints:
             chosen = names.state.fallback[0] if search.leading else names.best
             progress = {"infos": self.runner.infos[:step], "search": dataclasses.asdict(search)}
             record = {"format": FORMAT, "run": self.settings, "variables": _outline(meta.unbox(chosen))}
-            self.folder.write(step, arrays, record | {"progress": progress})
+            self.folder.write(step, arrays, record | {"progress": progress, "first format": self.first_format})
 
     def resume(self) -> Run | None:
         """The latest run, or None if there is no checkpoint. The runner is given its steps."""
         if not self.known:
             return None
         record = _record(self.folder, step := max(self.known))
-        if record["format"] > 2:
-            self._refuse(identity.differences(self.settings, record["run"]))
-        else:
-            self._refuse(migrations.differences(record["run"], *self.run, self.tolerance))
+        self.first_format = record.get("first format", record["format"])
+        found = [self._differences(record, setup) for setup in migrations.setups(self.runner.setup, record["format"])]
+        self._refuse(min(found, key=len))
         progress, stored, state = record["progress"], self.folder.arrays(step), unsettled(*self.run)
         if record["format"] > 3:
             search = Search.of(progress["search"])
@@ -133,6 +142,12 @@ class Checkpoints:
         leaves = [fresh[name] if unfit and name.startswith(_SAMPLER) else jnp.asarray(stored[name]) for name in fresh]
         self.runner.infos = progress["infos"]
         return _from_leaves(like, leaves)
+
+    def _differences(self, record: dict[str, Any], setup: Setup) -> list[str]:
+        run = self.run[0], setup, self.run[2], self.tolerance
+        if record["format"] > 2:
+            return identity.differences(identity.settings(*run, self.runner.restarts), record["run"])
+        return migrations.differences(record["run"], *run)
 
     def _refuse(self, differing: list[str]) -> None:
         if differing:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from qsurrogate.markov.sharding import device_count, shard, whole_shares
 from qsurrogate.spins import packed
 
-_ON_CPU = 2**10
+_ON_CPU = 2**9
 
 
 class Distinct(NamedTuple):

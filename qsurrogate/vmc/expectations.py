@@ -117,9 +117,7 @@ def _summed(operator: Operator, psi: Wavefunction) -> jax.Array:
     space = operator.space
     states = space.states()
     inside = space.contains(states)
-    logs = (
-        Distinct.all(jnp.where(inside[:, None], states, states[inside.argmax()][None])).evaluate(psi).astype(complex)
-    )
+    logs = Distinct.all(jnp.where(inside[:, None], states, states[inside.argmax()][None])).evaluate(psi).astype(complex)
     amplitudes = jnp.where(inside, jnp.exp(logs - jax.lax.stop_gradient(logs.real.max()).astype(complex)), 0)
 
     def applied(spins: jax.Array) -> jax.Array:

@@ -40,6 +40,7 @@ def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | No
         "start": {"variables": setup.variables if variables is None else variables},
         "precision": jax.dtypes.canonicalize_dtype(float),
         "number of samples": setup.requested[0],
+        "most batches in a step": setup.most_batches,
         "number of chains": setup.requested[1],
         "proposal": sampler.surveyor.moves.proposal,
         "sampler": {

@@ -79,7 +79,12 @@ def tabulated(psi: Wavefunction, space: Space, table: Table | None) -> Wavefunct
 
 
 def over_rows(
-    reduce: Callable[[Row], Any], operator: Operator | Table, psi: Any, distinct: Distinct, logs: jax.Array, zeros: bool = False
+    reduce: Callable[[Row], Any],
+    operator: Operator | Table,
+    psi: Any,
+    distinct: Distinct,
+    logs: jax.Array,
+    zeros: bool = False,
 ) -> Any:
     """`reduce` of the `Row` of each distinct configuration, whose log ψ is `logs`. A `Table` needs a `Tabulated` ψ.
 

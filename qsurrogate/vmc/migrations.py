@@ -1,4 +1,4 @@
-"""Older checkpoints. All had one attempt, and formats 1 and 2 knew their run only by a few sums."""
+"""Older checkpoints. Formats 1 to 3 had one attempt, and formats 1 and 2 knew their run only by a few sums."""
 
 from typing import Any
 
@@ -8,12 +8,25 @@ from flax import traverse_util
 
 from qsurrogate.spins import space_of
 from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.optimizers import NaturalGradient
 from qsurrogate.vmc.paulis import PauliSum
 from qsurrogate.vmc.search import Search
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import unsettled
 
 _PREFIX = "fallback-0-"
+
+
+def setups(setup: Setup, stored_format: int) -> list[Setup]:
+    """Those whose checkpoints this one resumes. Up to format 4, the default momentum was 0.5."""
+    optimizer = setup.optimizer
+    if (
+        stored_format > 4
+        or not isinstance(optimizer, NaturalGradient)
+        or optimizer.momentum != NaturalGradient.momentum
+    ):
+        return [setup]
+    return [setup, setup.replace(optimizer=optimizer.replace(momentum=0.5))]
 
 
 def arrays(stored: dict[str, Any]) -> dict[str, Any]:

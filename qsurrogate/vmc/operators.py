@@ -100,6 +100,10 @@ class Operator(Pytree):
         """Plain moves for `qs.Sampler` toward the configurations that the operator connects, or None."""
         return None
 
+    def edges(self) -> np.ndarray | None:
+        """The pairs of neighbouring sites, if the operator is known to be that of a lattice."""
+        return None
+
     def _scaled(self, factor: Any, hermitian: bool | None) -> Operator:
         return Sum(self.n, self.space, (self,), (factor,), hermitian=hermitian, **shared_settings(self, self))
 

@@ -1,5 +1,6 @@
 """From a batch to a change of the parameters."""
 
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch
 from qsurrogate.vmc.estimates import squared, times
-from qsurrogate.vmc.tangents import tangent_type
+from qsurrogate.vmc.tangents import EASY_SYSTEM, MAX_JACOBIAN, tangent_type
 from qsurrogate.vmc.watch import Watched
 
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
@@ -25,7 +26,11 @@ class NaturalState(NamedTuple):
 
 
 class NaturalGradient(Pytree):
-    """Stochastic reconfiguration: δ = −rate · (S + shift)⁻¹ ⟨O* (E_loc − E)⟩, plus momentum.
+    """Stochastic reconfiguration: δ = μδ′ + (S + shift)⁻¹ [−rate · ⟨O* (E_loc − E)⟩ − μSδ′].
+
+    The solve corrects the last step δ′, which so lives on only where the batch does not determine the step. This is
+    SPRING (Goldshlager, Abrahamsen and Lin, J. Comput. Phys. 516, 113351). It is solved in the space of parameters
+    or of samples, whichever is smaller.
 
     A configuration whose amplitude would change by a large factor counts for more in S. That keeps the step
     where log ψ is nearly linear, and leaves the gradient, and so the minimum, as it is.
@@ -34,19 +39,27 @@ class NaturalGradient(Pytree):
         rate: the step in imaginary time; NetKet's learning rate is half of it. By default it grows while
             successive steps agree and shrinks when they oppose, so the unit of energy does not matter.
         shift: by default 0.3 · rate² · Var[E_loc], between 1e-6 and 1e-2.
-        momentum: the share of the last step that is repeated.
+        momentum: μ.
         max_distance: the cap on the Fubini-Study length of a step. It is reached over the first ten steps.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), optimizer=NaturalGradient(shift=1e-3, momentum=0))
     """
 
     rate: Any = None
     shift: Any = None
-    momentum: Any = 0.5
+    momentum: Any = 0.9
     max_distance: Any = 0.1
 
     def __post_init__(self) -> None:
         for name in ("rate", "shift", "max_distance"):
             check_range(name, getattr(self, name), above=0)
         check_range("momentum", self.momentum, least=0, below=1)
+
+    def most_samples(self, parameters: int) -> int:
+        """To which a run may grow: the linear system stays small, and so does the Jacobian."""
+        return sys.maxsize if 2 * parameters <= EASY_SYSTEM else min(EASY_SYSTEM, MAX_JACOBIAN // (4 * parameters))
 
     def init(self, psi: Wavefunction) -> NaturalState:
         vector = tangent_type(psi).ravel(psi)[0]
@@ -72,13 +85,16 @@ class NaturalGradient(Pytree):
         weights, targets = weights * stiffness, times(1 / stiffness, deviations)
         tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum())
         residuals, old = -tangent._cast(times(tangent.roots, targets)), tangent.push(state.last)
-        change = tangent.solve(times(scale * rate, residuals) - times(momentum, old).astype(residuals.dtype), shift) + times(momentum, state.last)
+        change = tangent.solve(
+            times(scale * rate, residuals) - times(momentum, old).astype(residuals.dtype), shift
+        ) + times(momentum, state.last)
         moved = tangent.push(change)
         distance = jnp.sqrt(jnp.vdot(moved, moved).real + shift * jnp.vdot(change, change).real)
         change = times(jnp.where(distance > cap, cap / distance, 1), change)
 
-        agreement = jnp.nan_to_num(jnp.vdot(moved, old).real / (jnp.linalg.norm(moved) * jnp.linalg.norm(old)))
-        growth = jnp.exp(0.1 * (agreement + 0.1))
+        slope = scale * rate * jnp.vdot(residuals, old.astype(residuals.dtype)).real
+        agreement = jnp.nan_to_num(slope / (jnp.linalg.norm(moved) * jnp.linalg.norm(old))).clip(-1, 1)
+        growth = jnp.exp(0.1 * scale * (agreement + 0.1))
         rate = rate * jnp.where(distance > cap, jnp.minimum(growth, 1), growth)
         state = NaturalState(state.steps + 1, rate, change)
         return tangent.unravel(tangent.vector + change), state
@@ -88,6 +104,9 @@ class FromOptax(Pytree):
     """An Optax optimiser on the plain gradient of the energy."""
 
     optimizer: optax.GradientTransformation = static()
+
+    def most_samples(self, parameters: int) -> int:
+        return sys.maxsize
 
     def init(self, psi: Wavefunction) -> Any:
         return self.optimizer.init(psi.params)

@@ -18,6 +18,7 @@ from qsurrogate.vmc.operators import Operator, shared_settings
 Word = tuple[tuple[int, str], ...]
 
 MAX_PRODUCT = 2**28  # pairs of terms × sites
+_NEIGHBOURS = 12  # of a site in a lattice, at most
 _TERMS = 2**22  # terms × configurations that are held at a time
 _ROUNDING = 1e-8  # of the largest coefficient: an imaginary part below it comes from the arithmetic that made it
 
@@ -96,6 +97,17 @@ class PauliSum(Operator):
 
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
+
+    def edges(self) -> np.ndarray | None:
+        if traced(self):
+            return None
+        x, z, values = self._terms()
+        pairs = ((x | z).sum(1) == 2) & (values != 0)
+        if (x | z).sum(1).max() > 2 or not pairs.any():
+            return None
+        strong = pairs & (abs(values) >= np.median(abs(values[pairs])))
+        found = np.unique(np.nonzero((x | z)[strong])[1].reshape(-1, 2), axis=0)
+        return found if len(found) <= _NEIGHBOURS * self.n // 2 else None
 
     def _masks(self) -> jax.Array:
         return (self.flips[:, :, None] == jnp.arange(self.n, dtype=jnp.int32)[None, None]).any(1)

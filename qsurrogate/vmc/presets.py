@@ -17,15 +17,16 @@ from qsurrogate.vmc.paulis import PauliSum
 _SAME_SIGNS = {"chain": 0.5, "square": 0.6, "triangular": 0.15}
 
 
-def xxz(sites: int, delta: Any, *, sector: Sector | None = None) -> PauliSum:
-    """H = Σ (XX + YY + Δ ZZ) on a ring.
+def xxz(sites: int | Lattice, delta: Any, *, sector: Sector | None = None) -> PauliSum:
+    """H = Σ (XX + YY + Δ ZZ) over nearest neighbours.
 
-    Spin helices of pitch k, the wave number nearest π, are ground states of every magnetisation at Δ = cos k.
+    On a ring, spin helices of pitch k, the wave number nearest π, are ground states of every magnetisation at Δ = cos k.
     Below that the ring is polarised, and above it the magnetisation is least. The helix is also the guess: on
-    an even ring it is Marshall's sign.
+    an even ring it is Marshall's sign. Any other lattice with two sublattices turns at Δ = −1, and one with
+    none has no default sector.
 
     Args:
-        sites: of the ring.
+        sites: a `qs.Lattice`, or the number of sites of a ring.
         delta: Δ. JAX may trace it.
         sector: by default that of the ground state. Under `jit` or `vmap` Δ cannot choose it, so the magnetisation
             is least, and the coefficients are NaN if Δ ≤ cos k.
@@ -37,16 +38,16 @@ def xxz(sites: int, delta: Any, *, sector: Sector | None = None) -> PauliSum:
         >>> xxz(4, delta=1).space.size, xxz(4, delta=-2).space.size
         (6, 1)
     """
-    if isinstance(sites, Lattice):
-        raise InputError("`xxz` takes the number of sites of a ring. For other lattices, use `heisenberg`.")
-    bonds, pitch = Lattice(sites).bonds(), 2 * math.pi * (sites // 2) / sites
+    lattice = _lattice(sites)
+    n, ring = lattice.n, lattice == Lattice(lattice.n)
+    pitch, known = 2 * math.pi * (n // 2) / n if ring else math.pi, ring or has_sign_rule(lattice, 0)
     polarised = _real("delta", delta) <= math.cos(pitch)
-    if traced(polarised) and not sector:
+    if traced(polarised) and known and not sector:
         delta = delta * jnp.where(polarised, jnp.nan, 1)
-    home = sector or Sector(sites, 0 if not traced(polarised) and polarised else sites // 2)
-    terms = [(f"{p}{i} {p}{j}", delta if p == "Z" else 1) for i, j in bonds for p in "XYZ"]
-    guess = 0.5j * (pitch * np.arange(sites) % (2 * math.pi))
-    return PauliSum.of(terms, sites, sector=home, guess=guess).replace(presumed=not sector)
+    home = sector or (Sector(n, 0 if not traced(polarised) and polarised else n // 2) if known else None)
+    terms = [(f"{p}{i} {p}{j}", delta if p == "Z" else 1) for i, j in lattice.bonds() for p in "XYZ"]
+    guess = 0.5j * (pitch * np.arange(n) % (2 * math.pi) if ring else _helix(lattice, 0))
+    return PauliSum.of(terms, n, sector=home, guess=guess).replace(presumed=known and not sector)
 
 
 def heisenberg(sites: int | Lattice, j2: Any = 0) -> PauliSum:
@@ -84,6 +85,8 @@ def _helix(lattice: Lattice, j2: float) -> np.ndarray:
     """The angle of each spin in the planar helix of least classical energy."""
     periods = lattice.sides if lattice.periodic else (24,) * len(lattice.sides)
     turns = np.array(list(np.ndindex(periods))) / periods
+    if has_sign_rule(lattice, j2):
+        return math.pi * (lattice.positions.sum(1) % 2)
     angles = 2 * math.pi * (lattice.positions @ turns.T % 1)
     first, second = (np.cos(np.diff(angles[lattice.bonds(order)], axis=1)).sum((0, 1)) for order in (1, 2))
     return angles[:, np.argmin((first + j2 * second).round(6))]

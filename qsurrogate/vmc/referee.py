@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsurrogate.vmc.estimates import Estimate
-from qsurrogate.vmc.search import Attempt, Search
+from qsurrogate.vmc.search import Attempt, Search, labelled
 from qsurrogate.vmc.steps import Info, history
-from qsurrogate.vmc.stopping import CHECK_EVERY, History, Verdict, latest_variance, level, prospect, verdict
+from qsurrogate.vmc.stopping import CHECK_EVERY, History, Verdict, by_batch, latest_variance, level, prospect, verdict
 from qsurrogate.vmc.verification import Verified
 
 _RELATIVE_TOLERANCE = 1e-5  # of the unit of energy
@@ -21,6 +21,8 @@ _NEAR = 30  # tolerances, within which two attempts have the same energy
 _WIDEST = 1e-3  # excitations for each site, past which they do not, however poor the model
 _AGREEING = 2  # other attempts that must come to the best energy; twice as many if it is in doubt
 _PATIENCE = 100  # the least steps before a restart is given up
+_SLIGHT = 0.05  # of the model's own error: what a quarter more steps must gain, unless a tolerance is given
+_FACTOR = 4  # by which the samples grow. Each size compiles anew, so there are few
 _RETRIES = 2  # from a state that raises a doubt
 _COLLAPSED = 0.05  # the least caution of a step that still works
 _STEEP = 0.25  # the share of the variance that the gradient may explain at a minimum
@@ -33,6 +35,8 @@ class Referee(NamedTuple):
     infos: list[list[Any]]  # of every step so far
     requested: float | None  # the user's tolerance
     restarts: int
+    parameters: int  # of the model
+    most_batches: int  # in a step
 
     @property
     def unit(self) -> float:
@@ -48,7 +52,8 @@ class Referee(NamedTuple):
     @property
     def steps(self) -> History:
         """Of the present attempt."""
-        return history(self.infos[self.search.now.first :])
+        columns = labelled(self.infos, self.search)
+        return {name: column[self.search.now.first :] for name, column in columns.items()}
 
     @property
     def excitation(self) -> float:
@@ -84,11 +89,32 @@ class Referee(NamedTuple):
                 return search.changed(end=done)
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
-        found = verdict(steps, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation)
+        work, (since, batches) = by_batch(steps), search.growth[-1]
+        if batches > 1 and 4 * (done - since) * batches < len(work["energy"]):
+            return search
+        slight = _SLIGHT * self.gain(latest_variance(steps)) if self.requested is None else 0
+        found = verdict(work, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation, slight)
         if found is Verdict.RELAPSED:
             return search.changed(end=done, trouble="its energy rose again, and stayed there")
-        cooling = len(steps["energy"]) // 4 if found is Verdict.NOISY else 0
+        if found is Verdict.NOISY and search.leading and self.too_noisy():
+            return search.grown(done, min(_FACTOR * batches, self.most_batches))
+        cooling = len(work["energy"]) // (4 * batches) if found is Verdict.NOISY else 0
         return search if found is Verdict.GO_ON else search.changed(plateau=done, end=done + cooling)
+
+    def too_noisy(self) -> bool:
+        """Whether more samples are allowed, and would help at a plateau.
+
+        Noise keeps the energy up by about the model's own error times the parameters for each effective sample.
+        """
+        steps = self.steps
+        share = self.parameters / np.median(steps["effective_samples"][~steps["undone"]][-CHECK_EVERY:])
+        excess = min(share, 1) * self.gain(latest_variance(steps))
+        matters = excess > _NEAR * self.tolerance and (share > 1 or self.requested is not None)
+        return bool(matters) and self.search.batches < self.most_batches
+
+    def resolution(self, energy: Estimate) -> float:
+        """The error bar that a result should have: well below the model's own error."""
+        return max(self.tolerance, self.gain(energy.variance) / 4)
 
     def matches(self, best: Estimate) -> bool:
         """Whether a challenger has come to the best energy, and is unlikely to pass it."""
@@ -162,7 +188,7 @@ class Referee(NamedTuple):
         fresh = search.changed(plateau=None, end=None, trouble=None, record=None, leading=False)
 
         def begun(kind: str, target: Any = None, **fields: Any) -> Search:
-            return fresh.changed(attempts=(*search.attempts, Attempt(kind, done, target)), **fields)
+            return fresh.grown(done, 1).changed(attempts=(*search.attempts, Attempt(kind, done, target)), **fields)
 
         if not search.best or (search.now.kind == "close" and not search.doubt):
             return search.changed(over=True)

@@ -1,7 +1,6 @@
 """How far a run's search for the lowest state has come. All of it is plain data, which a checkpoint holds."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,11 +42,17 @@ class Search:
     doubt: str | None = None  # about it
     era: int = 0  # the attempt that first came to its energy
     over: bool = False
+    growth: tuple[tuple[int, int], ...] = (
+        (0, 1),
+    )  # each step from which steps took another number of batches, and that
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Search:
         attempts, best = tuple(Attempt(*attempt) for attempt in fields["attempts"]), fields.get("best")
-        return cls(**fields).changed(attempts=attempts, best=best and Verified.of(best))
+        search = cls(**fields)
+        return search.changed(
+            attempts=attempts, best=best and Verified.of(best), growth=tuple(map(tuple, search.growth))
+        )
 
     def changed(self, **fields: Any) -> Search:
         return dataclasses.replace(self, **fields)
@@ -55,6 +60,14 @@ class Search:
     @property
     def now(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def batches(self) -> int:
+        """In a step."""
+        return self.growth[-1][1]
+
+    def grown(self, done: int, batches: int) -> Search:
+        return self if batches == self.batches else self.changed(growth=(*self.growth, (done, batches)))
 
     def scale(self, number: int) -> float:
         """Of step `number`. Each retry is gentler than the last."""
@@ -67,7 +80,10 @@ class Search:
         return sum(attempt.kind == kind for attempt in self.attempts[since:])
 
 
-def labelled(infos: list[list[Any]], attempts: Sequence[Attempt]) -> History:
-    """The history, with the number of each step's attempt."""
-    firsts = [attempt.first for attempt in attempts]
-    return history(infos) | {"attempt": np.searchsorted(firsts, np.arange(len(infos)), "right") - 1}
+def labelled(infos: list[list[Any]], search: Search) -> History:
+    """The history, with the number of each step's attempt, and its batches."""
+    numbers, (starts, counts) = np.arange(len(infos)), np.array(search.growth).T
+    return history(infos) | {
+        "attempt": np.searchsorted([attempt.first for attempt in search.attempts], numbers, "right") - 1,
+        "batches": counts[np.searchsorted(starts, numbers, "right") - 1],
+    }

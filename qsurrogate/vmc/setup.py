@@ -10,6 +10,8 @@ import optax
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.lattices import Lattice
+from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.phases import with_phases
 from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.models.wavefunction import Bound, Plain, Wavefunction, functional, input_type
@@ -23,11 +25,13 @@ from qsurrogate.vmc.sectors import Pull
 from qsurrogate.vmc.targets import Target
 
 MAX_SAMPLES = 2**22
+GROWTH = 16  # the most by which the samples are multiplied, by default
+_FEW = 2**16  # configurations, among which chains need no help from a lattice
 
 
-def check_samples(n_samples: int) -> None:
-    if check_count("n_samples", n_samples, minimum=8) > MAX_SAMPLES:
-        raise TooLargeError(f"`n_samples` may be {MAX_SAMPLES} at most, but is {n_samples}.")
+def check_samples(n_samples: int, name: str = "n_samples", least: int = 8) -> None:
+    if check_count(name, n_samples, minimum=least) > MAX_SAMPLES:
+        raise TooLargeError(f"`{name}` may be {MAX_SAMPLES} at most, but is {n_samples}.")
 
 
 class Setup(Pytree):
@@ -44,6 +48,7 @@ class Setup(Pytree):
     dtype: Any = static()  # of the model's input
     chain_length: int = static()
     requested: tuple[int, int] = static()  # samples and chains, before they were rounded to suit the devices
+    most_batches: int = static()  # in a step of `train`
 
     @classmethod
     def of(
@@ -54,7 +59,8 @@ class Setup(Pytree):
         *,
         sweeps: int | None = None,
         block_size: int | None = None,
-        n_samples: int = 1024,
+        n_samples: int | None = None,
+        max_samples: int | None = None,
         n_chains: int | None = None,
         optimizer: Any = None,
         target: Target | None = None,
@@ -71,11 +77,13 @@ class Setup(Pytree):
             sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
                 With 0 the proposal works alone.
             block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
-            n_samples: for each step of training, rounded up to a multiple of `n_chains`.
+            n_samples: in a batch, rounded up to a multiple of `n_chains`; by default 1,024. A step takes one batch.
+            max_samples: up to which `train` takes more batches in a step, if the noise demands. By default 16,384,
+                unless `n_samples` is given, which then stays fixed.
             n_chains: by default one for every four samples.
             optimizer: a `NaturalGradient`, which is the default, or any Optax optimiser.
             target: the distribution that is sampled.
-            structure: sparse, tied or higher-order coefficients for φ.
+            structure: sparse, tied or higher-order coefficients for φ. By default they have the symmetry of our models.
             second_test: if false, φ itself is sampled and the weights are κ, as in the paper.
 
         Returns:
@@ -87,7 +95,11 @@ class Setup(Pytree):
             25
         """
         hamiltonian = check_hamiltonian("hamiltonian", hamiltonian)
+        if n_samples is None:
+            n_samples = 1024 if max_samples is None else min(1024, check_count("max_samples", max_samples, minimum=8))
+            max_samples = max_samples or GROWTH * n_samples
         check_samples(n_samples)
+        check_samples(max_samples := n_samples if max_samples is None else max_samples, "max_samples", n_samples)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)
         if n_chains > n_samples:
             raise InputError(f"{n_chains} chains are more than the {n_samples} samples.")
@@ -97,11 +109,15 @@ class Setup(Pytree):
         if not isinstance(optimizer, NaturalGradient | FromOptax):
             raise InputError(f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}.")
         model, variables = functional(model)
+        dtype = input_type(model, variables, hamiltonian.n, hamiltonian.levels)
+        if structure is None and (group := _symmetries(model, hamiltonian.n)) is not None:
+            structure = Structure.of(hamiltonian.n, symmetries=group)
         sampler = Sampler.of(
             operator.call,
             hamiltonian.space,
             proposal,
             n_chains=n_chains,
+            edges=hamiltonian.edges() if hamiltonian.space.size > _FEW else None,
             moves=hamiltonian.moves(),
             structure=structure,
             sweeps=None if sweeps is None else 2 * check_count("sweeps", sweeps, minimum=0 if proposal else 1),
@@ -110,9 +126,8 @@ class Setup(Pytree):
         )
         requested = int(n_samples), int(n_chains)
         table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
-        dtype = input_type(model, variables, hamiltonian.n, hamiltonian.levels)
         parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, None
-        return cls(*parts, model, dtype, length, requested)
+        return cls(*parts, model, dtype, length, requested, int(max_samples // n_samples))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. The table belongs to its Hamiltonian, and follows it."""
@@ -137,16 +152,14 @@ class Setup(Pytree):
     def n_samples(self) -> int:
         return self.n_chains * self.chain_length
 
-    @property
-    def phases(self) -> jax.Array | None:
-        guess = self.hamiltonian.guess
-        return guess.imag.astype(float) if jnp.iscomplexobj(guess) else None
-
     def wavefunction(self, variables: Any) -> Wavefunction:
         return self.log_psi.wavefunction(variables)
 
     def initial_variables(self, key: jax.Array) -> Any:
-        """Those that came with the model, or else random ones. An RBM's visible biases take the Hamiltonian's guess."""
+        """Those that came with the model, or else random ones with the Hamiltonian's guess.
+
+        An RBM's visible biases take it. A symmetric RBM or a `ConvNet` takes its phase, as a fixed sign rule.
+        """
         if self.variables:
             return self.variables
         hamiltonian, model = self.hamiltonian, self.model
@@ -154,10 +167,19 @@ class Setup(Pytree):
             raise InputError("A model that is a plain function cannot choose its own parameters. Pass `variables`.")
         up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], self.dtype)
         variables = model.init(key, up)
-        if type(model) is RBM and model.symmetries:
-            return variables if self.phases is None else with_phases(variables, self.phases * visible_units(up[0]).astype(float))
+        if isinstance(model, ConvNet) or (isinstance(model, RBM) and model.symmetries):
+            if not jnp.iscomplexobj(guess := hamiltonian.guess):
+                return variables
+            return with_phases(variables, guess.imag.astype(float) * visible_units(up[0]).astype(float))
         if type(model) is RBM and hamiltonian.guess is not None:
             a = variables["params"]["a"]
             change = hamiltonian.guess.astype(complex) * visible_units(up[0]).astype(complex) / model.beta
             variables["params"]["a"] = a - (change if jnp.iscomplexobj(a) else change.real).astype(a.dtype)
         return variables
+
+
+def _symmetries(model: Any, n: int) -> Any:
+    """Permutations that are known to leave |ψ| as it is, or None."""
+    if isinstance(model, ConvNet) and model.invariant and isinstance(model.lattice, Lattice) and model.lattice.n == n:
+        return model.lattice.translations() if model.lattice.periodic else None
+    return model.symmetries if isinstance(model, RBM) else None

@@ -8,12 +8,12 @@ import numpy as np
 import optax
 
 from qsurrogate import sampling
-from qsurrogate._checks import check_finite
+from qsurrogate._checks import check_count, check_finite
 from qsurrogate._random import quick_key
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc import watch
-from qsurrogate.vmc.batches import Batch, draw
+from qsurrogate.vmc.batches import Batch, draw, joined
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
 
@@ -93,13 +93,14 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
     return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32), watched)
 
 
-def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[State, Info]:
-    """One batch and one update of the parameters, times `scale`. It can be called under `jit` and `scan`.
+def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batches: int = 1) -> tuple[State, Info]:
+    """Samples and one update of the parameters, times `scale`. It can be called under `jit` and `scan`.
 
     Args:
         key: a new random key for each step.
         setup, state: from `Setup.of`, and from `init` or the last step.
         scale: multiplies the update.
+        batches: how many times `setup.n_samples` are drawn for it. Each number compiles the update anew.
 
     Returns:
         The next state, and an `Info` of scalars about the one that was given.
@@ -113,7 +114,12 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0) -> tuple[
         >>> round(float(info.energy), 2)
         -8.0
     """
-    return _update(key, setup, state, *draw(key, setup, state.variables, state.sampler, state.power, True), scale)
+    sampler, parts = state.sampler, []
+    for number in range(check_count("batches", batches)):  # φ adapts in the first alone, so weights share one scale.
+        own_key = jax.random.fold_in(key, number) if number else key
+        batch, sampler = draw(own_key, setup, state.variables, sampler, state.power, not number)
+        parts.append(batch)
+    return _update(key, setup, state, joined(parts) if batches > 1 else batch, sampler, scale)
 
 
 @jax.jit
@@ -140,7 +146,7 @@ def _update(
     variables, optimizer = replicated((variables, optimizer))  # so that one process can save them
     # After a collapse, the samples show where it was.
     culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]
-    power = setup.target.next_power(state.power, batch.distinct.used.astype(float) / setup.n_samples)
+    power = setup.target.next_power(state.power, batch.distinct.used.astype(float) / batch.log_weights.size)
     new = State(
         variables,
         optimizer,

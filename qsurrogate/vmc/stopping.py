@@ -28,14 +28,23 @@ def _windows(history: History) -> tuple[np.ndarray, np.ndarray, int, float, floa
     return energies, errors, window, drop, 1.25 * np.median(errors[-2 * window :]) * np.sqrt(2 / window)
 
 
-def verdict(history: History, tolerance: float, excitation: float) -> Verdict:
-    """Compares the last quarter of the steps with the one before. A variance of 1 is worth 1/`excitation` in energy."""
+def by_batch(history: History) -> History:
+    """As if each batch had been a step of its own, so that a quarter of the steps is a quarter of the work."""
+    columns = history | {"error": history["error"] * np.sqrt(history["batches"])}
+    return {name: np.repeat(column, history["batches"]) for name, column in columns.items()}
+
+
+def verdict(history: History, tolerance: float, excitation: float, slight: float) -> Verdict:
+    """Compares the last quarter of the steps with the one before. A variance of 1 is worth 1/`excitation` in energy.
+
+    A `slight` drop is not worth the steps, although it is above the tolerance.
+    """
     energies, errors, window, drop, noise = _windows(history)
     if not window:
         return Verdict.GO_ON
     if abs(drop) <= 3 * tolerance and max(errors[-5:].max(), np.ptp(energies[-5:]) / 3) <= tolerance:
         return Verdict.SETTLED
-    if window < 40 or drop > noise + tolerance:
+    if window < 40 or drop > noise + tolerance + slight:
         return Verdict.GO_ON
     # The variance shows progress that the energy's noise hides.
     before, last = np.median(history["variance"][~history["undone"]][-2 * window :].reshape(2, -1), 1)

@@ -11,11 +11,13 @@ from jax.scipy.linalg import solve_triangular
 from qsurrogate._promotion import standard_promotion
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import matmul
+from qsurrogate.markov.sharding import device_count, shard, whole_shares
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import times
 
+EASY_SYSTEM = 2**12  # equations that take about a second on a CPU
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29
 _CHUNK = 512
@@ -95,7 +97,7 @@ class Tangent:
 
     def is_small(self) -> bool:
         """Whether `solve` is cheap enough for a run that did not ask for it."""
-        return min(len(self.vector), len(self.roots)) <= 2**12 and len(self.vector) * len(self.roots) <= 2**26
+        return min(len(self.vector), len(self.roots)) <= EASY_SYSTEM and len(self.vector) * len(self.roots) <= 2**26
 
     def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
@@ -121,12 +123,14 @@ class Tangent:
 
     def metric(self, whole: bool = False) -> jax.Array:
         """Ō†Ō. Real parameters feel its real part, and get only that unless `whole`."""
-        chunk, mean = min(_CHUNK, len(self.roots)), self._mean_row()
+        chunk, mean = whole_shares(min(_CHUNK * device_count(), len(self.roots))), self._mean_row()
         spins = jnp.pad(self.distinct.spins, ((0, chunk), (0, 0)), mode="edge")
         roots = jnp.pad(self.roots, (0, chunk))
 
         def add(number: jax.Array, metric: jax.Array) -> jax.Array:
-            some, scales = (jax.lax.dynamic_slice_in_dim(column, number * chunk, chunk) for column in (spins, roots))
+            some, scales = (
+                shard(jax.lax.dynamic_slice_in_dim(column, number * chunk, chunk)) for column in (spins, roots)
+            )
             rows = times(scales[:, None], self._rows(some) - mean[None])
             return metric + _gram((rows if whole else self._real(rows)).conj().T)
 
@@ -202,7 +206,9 @@ class TiedTangent(RBMTangent):
         group = self.psi.model.symmetries
         t = t.reshape(len(v), len(group), -1)
         weights = affine(v.astype(jnp.int8)[:, np.argsort(group).T], t).reshape(len(v), -1)
-        return self.beta * jnp.hstack([weights, -affine(v, jax.nn.one_hot(group.orbits(), len(self.psi.params["a"]), dtype=t.dtype)), t.sum(1)])
+        return self.beta * jnp.hstack(
+            [weights, -affine(v, jax.nn.one_hot(group.orbits(), len(self.psi.params["a"]), dtype=t.dtype)), t.sum(1)]
+        )
 
 
 def tangent_type(psi: Wavefunction) -> type[Tangent]:

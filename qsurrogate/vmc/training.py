@@ -28,7 +28,9 @@ class Result(NamedTuple):
     state: State  # the best that was verified
     energy: Estimate  # of that state, from new chains
     converged: bool
-    history: dict[str, np.ndarray]  # for each step, each field of `Info` and the number of its "attempt"
+    history: dict[
+        str, np.ndarray
+    ]  # for each step, each field of `Info`, the number of its "attempt", and its "batches"
     extrapolation: Extrapolation
     reason: str | None  # why the run has not converged
     attempts: tuple[Attempt, ...]
@@ -125,7 +127,7 @@ def train(
 def _result(runner: Runner, run: Run) -> Result:
     search, referee = run.search, runner.referee(run.search, run.done)
     assert search.best
-    columns, energy, reason = labelled(referee.infos, search.attempts), search.best.energy, referee.reason()
+    columns, energy, reason = labelled(referee.infos, search), search.best.energy, referee.reason()
     descent = (columns["attempt"] == search.holder) & ~columns["undone"]
     limit, left = extrapolate(columns["energy"][descent], columns["variance"][descent]), referee.gain(energy.variance)
     if limit.reason and not reason and left <= referee.tolerance / 100:  # The variance is as good as zero already.

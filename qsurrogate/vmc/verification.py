@@ -46,6 +46,25 @@ def verify(key: jax.Array, setup: Setup, state: State, spread: float) -> tuple[V
     return Verified(energy, *rest), sampler
 
 
+def measure(key: jax.Array, setup: Setup, state: State, spread: float, batches: int) -> Estimate:
+    """The energy of a state that `verify` left its sampler to, from more `batches`."""
+    psi, sampler, parts = setup.wavefunction(state.variables), state.sampler, []
+    for number in range(batches):
+        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, False)
+        columns, singles = _look(psi, batch, _zero(psi))
+        parts.append(columns[:2])
+    energy = _energy(*map(jnp.hstack, zip(*parts, strict=True)), singles[0], state.power, spread)
+    return Estimate(*(value.item() for value in jax.device_get(energy)))
+
+
+@jax.jit
+def _energy(energies: jax.Array, log_weights: jax.Array, floor: jax.Array, power: jax.Array, spread: float) -> Estimate:
+    # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
+    unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
+    uniform = all_same(energies, jax.nn.softmax(log_weights, axis=None))
+    return estimate(energies, log_weights, floor + jnp.where(uniform, unseen, 0))
+
+
 @jax.jit
 def _zero(psi: Wavefunction) -> jax.Array:
     return jnp.zeros_like(tangent_type(psi).ravel(psi)[0])
@@ -72,10 +91,7 @@ def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
 def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ...]:
     energies, log_weights, changes = map(jnp.hstack, zip(*(columns for columns, _ in parts), strict=True))
     floors, lowest, witnesses, typical = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))
-    # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
-    unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
-    uniform = all_same(energies, jax.nn.softmax(log_weights, axis=None))
-    energy = estimate(energies, log_weights, floors.mean() + jnp.where(uniform, unseen, 0))
+    energy = _energy(energies, log_weights, floors.mean(), power, spread)
 
     energies, log_weights, changes = (column[:, column.shape[1] // 2 :] for column in (energies, log_weights, changes))
     weights = jax.nn.softmax(log_weights, axis=None)

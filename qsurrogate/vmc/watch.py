@@ -37,7 +37,7 @@ def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Ba
     sizes, slopes = psi(pool.spins).real.astype(float), abs(tangent.changes(signs.astype(tangent.vector.dtype)))
     sampled = jnp.where(distinct.live, batch.sizes, -jnp.inf)
     # The chance that the batch lacks a configuration, times its share of ρ if the batch held all the rest.
-    missed = -setup.n_samples * jnp.exp(power * sizes - jax.nn.logsumexp(power * sampled))
+    missed = -batch.log_weights.size * jnp.exp(power * sizes - jax.nn.logsumexp(power * sampled))
     log_weights = missed + 2 * sizes - jax.nn.logsumexp(2 * sampled)
     scores = log_weights + 2 * jnp.log(slopes.astype(float))
     usable = pool.live & jnp.isfinite(scores) & space.contains(pool.spins)

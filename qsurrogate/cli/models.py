@@ -1,0 +1,52 @@
+"""Which model the command trains, and with how many samples."""
+
+import argparse
+from typing import Any
+
+import jax.numpy as jnp
+
+from qsurrogate import vmc
+from qsurrogate.cli.systems import System
+from qsurrogate.errors import InputError
+from qsurrogate.models import RBM, ConvNet
+from qsurrogate.proposals import Proposal
+from qsurrogate.vmc.checkpoints import predates_models
+from qsurrogate.vmc.setup import GROWTH
+
+_SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
+
+
+def name(options: argparse.Namespace, system: System) -> str:
+    """The one that was asked for, or else the best."""
+    lattice = system.lattice
+    if options.model not in (None, "rbm") and not lattice:
+        raise InputError(f"--model {options.model} needs a lattice, so it applies to xxz, tfim and heisenberg only.")
+    if options.model == "convnet" and options.alpha is not None:
+        raise InputError("--alpha counts the hidden units of an RBM, and does not apply to --model convnet.")
+    if options.model:
+        return str(options.model)
+    if not lattice or system.hamiltonian.space.size <= _SMALL or predates_models(options.checkpoint):
+        return "rbm"
+    if options.alpha is not None:
+        return "symmetric" if system.symmetric else "rbm"
+    return "symmetric" if system.positive and lattice.periodic else "convnet"
+
+
+def setup(options: argparse.Namespace, system: System, proposal: Proposal | None) -> vmc.Setup:
+    chosen, hamiltonian, lattice = name(options, system), system.hamiltonian, system.lattice
+    large = hamiltonian.space.size > _SMALL
+    model: Any
+    if chosen == "convnet" and lattice:
+        model, first = ConvNet(lattice, positive=system.positive, invariant=system.symmetric), 512
+    elif chosen == "symmetric" and lattice:
+        group = lattice.translations() if lattice.periodic else lattice.point_group()
+        alpha = (8 if hamiltonian.sector else 4) if options.alpha is None else options.alpha
+        model, first = RBM(alpha, param_dtype=jnp.float32 if system.positive else jnp.complex64, symmetries=group), 1024
+    else:
+        real = system.positive and not hamiltonian.guess.any()
+        model = RBM(
+            (1 if large else 2) if options.alpha is None else options.alpha, param_dtype=float if real else complex
+        )
+        first = 4096 if large and system.molecular else 1024
+    most = options.samples or GROWTH * first
+    return vmc.Setup.of(hamiltonian, model, proposal, n_samples=options.samples or first, max_samples=most)
