@@ -50,13 +50,20 @@ class Group:
                         queue.append(product)
                 if len(queue) * n > MAX_ENTRIES:
                     raise TooLargeError(f"`symmetries` generate more than {MAX_ENTRIES // n} permutations. Use fewer.")
-        return cls(n, np.unique(list(members.values()), axis=0).tobytes())
+        firsts, fixing = cls(n, np.unique(list(members.values()), axis=0).tobytes()).factors()
+        return cls(n, firsts[:, fixing].tobytes())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(np.frombuffer(self.data, np.int32).reshape(-1, self.n), dtype, copy=copy)
 
     def __len__(self) -> int:
         return len(np.asarray(self))
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """One member for each image of site 0, and the members that fix it. The rows are `first[:, second]`."""
+        rows = np.asarray(self)
+        count = np.count_nonzero(rows[:, 0] == 0)
+        return rows[::count], rows[:count]
 
     def orbits(self) -> np.ndarray:
         """A number from 0 for each site, which those that the group maps onto each other share."""

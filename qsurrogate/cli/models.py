@@ -39,8 +39,10 @@ def setup(options: argparse.Namespace, system: System, proposal: Proposal | None
     if chosen == "convnet" and lattice:
         model, first = ConvNet(lattice, positive=system.positive, invariant=system.symmetric), 512
     elif chosen == "symmetric" and lattice:
-        group = lattice.translations() if lattice.periodic else lattice.point_group()
-        alpha = (8 if hamiltonian.sector else 4) if options.alpha is None else options.alpha
+        # Two filters with every symmetry serve a Heisenberg model best, and more with fewer an Ising model.
+        whole = not lattice.periodic or (system.symmetric and hamiltonian.sector is not None)
+        group = lattice.symmetries() if whole else lattice.translations()
+        alpha = max(6, 2 * len(group) / lattice.n) if options.alpha is None else options.alpha
         model, first = RBM(alpha, param_dtype=jnp.float32 if system.positive else jnp.complex64, symmetries=group), 1024
     else:
         real = system.positive and not hamiltonian.guess.any()

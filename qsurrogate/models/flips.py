@@ -82,9 +82,10 @@ class Flips(NamedTuple):
 
 
 def _blocks(units: jax.Array, filler: float = 0) -> jax.Array:
+    """Neighbouring units go to different blocks, since a symmetry may make their weights large together."""
     size = min(_BLOCK, len(units))
     padded = jnp.pad(units, [(0, -len(units) % size)] + [(0, 0)] * (units.ndim - 1), constant_values=filler)
-    return padded.reshape(len(padded) // size, size, *units.shape[1:])
+    return padded.reshape(size, len(padded) // size, *units.shape[1:]).swapaxes(0, 1)
 
 
 def _wide(values: jax.Array) -> jax.Array:

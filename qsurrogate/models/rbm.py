@@ -129,7 +129,7 @@ class RBM(nn.Module):
         """
         if not (group := self.symmetries):
             return params
-        weights = jnp.asarray(params["W"])[np.asarray(group).T].reshape(group.n, -1)
+        weights = jnp.asarray(params["W"])[np.argsort(group).T].reshape(group.n, -1)
         return {"a": jnp.asarray(params["a"])[group.orbits()], "b": jnp.tile(params["b"], len(group)), "W": weights}
 
     def log_density(self, x: jax.Array, other: jax.Array | None = None) -> jax.Array:

@@ -61,7 +61,7 @@ class Runner:
         return Search((Attempt("start", 0),), self.setup.hamiltonian.n, (diagonal, float(np.hypot(diagonal, rest))))
 
     def first(self) -> Run:
-        state = init(self.keys["init"], self.setup, self.variables)
+        state = init(self.keys["init"], self.setup.replace(pull=self.pull), self.variables)
         return Run(state, state.variables, state.variables, self.search(), 0)
 
     def steps(self, run: Run, max_steps: int) -> Iterator[Run]:

@@ -49,8 +49,8 @@ def draw(
     key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: bool
 ) -> tuple[Batch, sampling.State]:
     """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
-    found, sampler = _chains(key, setup, variables, sampler, power, adapt)
-    return _measured(key, setup, variables, found, power, sampler.ising), sampler
+    found, sampler = chains(key, setup := setup.for_drawing(), variables, sampler, power, adapt)
+    return measured(key, setup, variables, found, power, sampler.ising), sampler
 
 
 @jax.jit
@@ -71,7 +71,7 @@ def joined(batches: list[Batch]) -> Batch:
 
 
 @jax.jit
-def _chains(
+def chains(
     key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
 ) -> tuple[sampling.Batch, sampling.State]:
     psi, target = tabulated(setup.wavefunction(variables), setup.hamiltonian.space, setup.table), setup.target
@@ -85,7 +85,7 @@ def _chains(
 
 
 @jax.jit
-def _measured(
+def measured(
     key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising
 ) -> Batch:
     hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)

@@ -135,6 +135,10 @@ class Setup(Pytree):
             changes.setdefault("table", Table.of(changes["hamiltonian"], self.requested[0]))
         return Pytree.replace(self, **changes)
 
+    def for_drawing(self) -> Self:
+        """Without what sampling does not need, so that runs that differ only there share its compiled code."""
+        return self.replace(optimizer=None, variables=None, pull=None, requested=(0, 0), most_batches=1)
+
     @property
     def matrix(self) -> Table | Operator:
         return self.table or self.hamiltonian

@@ -8,12 +8,13 @@ import numpy as np
 import optax
 
 from qsurrogate import sampling
-from qsurrogate._checks import check_count, check_finite
+from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._random import quick_key
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc import watch
-from qsurrogate.vmc.batches import Batch, draw, joined
+from qsurrogate.vmc.batches import Batch, chains, draw, joined, measured
+from qsurrogate.vmc.compiling import meanwhile
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
 
@@ -66,10 +67,20 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
     shapes = jax.eval_shape(unsettled, key, setup, variables)
     if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes.variables))) > MAX_PARAMETERS:
         raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
-    jax.eval_shape(step, key, setup, shapes)
+    batch = jax.eval_shape(lambda state: draw(key, setup, state.variables, state.sampler, state.power, True)[0], shapes)
+    jax.eval_shape(_update, key, setup, shapes, batch, shapes.sampler, 1.0)
     state = unsettled(key, setup, variables)
-    sampler = draw(jax.random.fold_in(key, 2), setup, state.variables, state.sampler, state.power, True)[1]
+    with meanwhile(*([] if traced((key, setup, state)) else _later_parts(key, setup, state, batch))):
+        sampler = draw(jax.random.fold_in(key, 2), setup, state.variables, state.sampler, state.power, True)[1]
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
+
+
+def _later_parts(key: jax.Array, setup: Setup, state: State, batch: Batch) -> list[Any]:
+    found = chains.eval_shape(key, setup.for_drawing(), state.variables, state.sampler, state.power, True)[0]
+    return [
+        measured.lower(key, setup.for_drawing(), state.variables, found, state.power, state.sampler.ising),
+        _update.lower(key, setup, state, batch, state.sampler, 1.0),
+    ]
 
 
 def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:

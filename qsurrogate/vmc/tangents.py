@@ -204,11 +204,12 @@ class TiedTangent(RBMTangent):
     def _rows(self, spins: jax.Array) -> jax.Array:
         v, t = self._factors(spins)
         group = self.psi.model.symmetries
-        t = t.reshape(len(v), len(group), -1)
-        weights = affine(v.astype(jnp.int8)[:, np.argsort(group).T], t).reshape(len(v), -1)
-        return self.beta * jnp.hstack(
-            [weights, -affine(v, jax.nn.one_hot(group.orbits(), len(self.psi.params["a"]), dtype=t.dtype)), t.sum(1)]
-        )
+        # The sum over one factor is a matrix product, and the other factor is small on a lattice.
+        firsts, fixing = group.factors()
+        parts = affine(v[:, firsts.T], t.reshape(len(v), len(firsts), -1)).reshape(len(v), group.n, len(fixing), -1)
+        weights = parts[:, fixing, np.arange(len(fixing))[:, None]].sum(1).reshape(len(v), -1)
+        visible = jax.ops.segment_sum(v.T, group.orbits(), len(self.psi.params["a"])).T.astype(t.dtype)
+        return self.beta * jnp.hstack([weights, -visible, t.reshape(len(v), len(group), -1).sum(1)])
 
 
 def tangent_type(psi: Wavefunction) -> type[Tangent]:
