@@ -1,5 +1,6 @@
 """Samplers for NetKet. Importing this imports NetKet, which turns on JAX's 64-bit mode."""
 
+from qsurrogate.netket.compaction import compact
 from qsurrogate.netket.diagnostics import diagnostics, log_diagnostics
 from qsurrogate.netket.operators import operator
 from qsurrogate.netket.rule import SurrogateRule
@@ -10,6 +11,7 @@ __all__ = [
     "MetropolisSurrogate",
     "SurrogateRule",
     "SurrogateSampler",
+    "compact",
     "diagnostics",
     "log_diagnostics",
     "operator",

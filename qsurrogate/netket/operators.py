@@ -12,7 +12,7 @@ from scipy import sparse
 from qsurrogate._checks import traced
 from qsurrogate.errors import InputError
 from qsurrogate.netket import spaces
-from qsurrogate.spins import Constrained, pauli_matrix
+from qsurrogate.spins import Constrained, FullSpace, Space, pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
 from qsurrogate.vmc.operators import Confined, check_operator
 
@@ -50,18 +50,37 @@ def operator(source: Any) -> Operator:
         >>> round(qs.vmc.exact_energy(operator(heisenberg)), 4)
         -8.0
     """
-    if not hasattr(source, "get_conn_padded"):
-        raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
-    space, levels = spaces.space(source.hilbert), spaces.levels(source.hilbert)
+    space, levels = _checked_space(source), spaces.levels(source.hilbert)
     if traced(source):  # Its terms cannot be read, but its connections can be differentiated.
         known = isinstance(source, nk.operator.IsingJax) or None
         return Wrapped(space.n, space, source, sector=space.sector, levels=levels, hermitian=known)
+    if not isinstance(space, Constrained) and (terms := _few_site_terms(source)):
+        return PauliSum.of(terms, space.n, sector=space.sector).replace(levels=levels)
+    return check_operator("source", Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels))
+
+
+def unconstrained(source: Any) -> Operator:
+    """With the connections that leave a constraint, which NetKet follows too."""
+    space, levels = _checked_space(source), spaces.levels(source.hilbert)
+    if traced(source) or not (terms := _few_site_terms(source)):
+        known = None if traced(source) else bool(source.is_hermitian)
+        return Wrapped(space.n, FullSpace(space.n), jax_operator(source), levels=levels, hermitian=known)
+    whole = PauliSum.of(terms, space.n).replace(levels=levels)
+    return whole.replace(sector=space.sector) if space.sector and whole.conserves(space.sector) else whole
+
+
+def _checked_space(source: Any) -> Space:
+    if not hasattr(source, "get_conn_padded"):
+        raise InputError(f"Expected a discrete NetKet operator, but got a {type(source).__name__}.")
+    return spaces.space(source.hilbert)
+
+
+def _few_site_terms(source: Any) -> list[tuple[Any, complex]]:
+    """Its Pauli strings, if it is a sum of matrices on up to four sites, and else none."""
     local = source.to_numba_operator() if isinstance(source, nk.operator.IsingJax) else source
     local = local.to_local_operator() if isinstance(local, nk.operator.IsingNumba) else local
     few_sites = hasattr(local, "acting_on") and all(len(sites) <= 4 for sites in local.acting_on)
-    if few_sites and not isinstance(space, Constrained):
-        return PauliSum.of(_pauli_terms(local), space.n, sector=space.sector).replace(levels=levels)
-    return check_operator("source", Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels))
+    return list(_pauli_terms(local)) if few_sites else []
 
 
 def _pauli_terms(local: Any) -> Iterator[tuple[Any, complex]]:

@@ -95,6 +95,10 @@ class PauliSum(Operator):
     def rows_at_a_time(self) -> int:
         return max(1, min(super().rows_at_a_time, _TERMS // len(self.groups)))
 
+    def conserves(self, sector: Sector) -> bool:
+        """As far as 64 of its configurations show."""
+        return not _leaks(self.replace(sector=sector), sector.examples(64))
+
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
 
