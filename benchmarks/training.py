@@ -3,6 +3,7 @@
 python benchmarks/training.py [step | water ...]
 """
 
+import contextlib
 import itertools
 import statistics
 import sys
@@ -22,8 +23,16 @@ ACCURACY = 1.6e-3
 
 def netket_driver(hamiltonian, state, rate, shift, longest=1e9, **options):
     optimizer = optax.chain(optax.sgd(rate), optax.clip_by_global_norm(longest))
-    driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=shift, **options)
-    return lambda: (driver.run(1, show_progress=False), state.parameters)[1]
+    with contextlib.redirect_stdout(None):
+        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=shift, **options)
+
+    def advance():
+        with contextlib.redirect_stdout(None):
+            driver.run(1, show_progress=False)
+        return state.parameters
+
+    advance.driver = driver
+    return advance
 
 
 def our_driver(setup, variables, seed=0):
@@ -111,7 +120,7 @@ def water(seeds=3):
         return np.nan_to_num((np.vdot(psi, matrix @ psi) / np.vdot(psi, psi)).real - exact, nan=np.inf)
 
     def start(seed):
-        return qs.vmc.wavefunction.initial_variables(jax.random.key(seed), model, operator)
+        return qs.vmc.Setup.of(operator, model).initial_variables(jax.random.key(seed))
 
     def sampled(seed, *setting):
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=chain, n_chains=64)

@@ -83,7 +83,7 @@ class NaturalGradient(Pytree):
         deviations = jnp.concatenate([watched.deviations.astype(deviations.dtype), deviations])
         stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
         weights, targets = weights * stiffness, times(1 / stiffness, deviations)
-        tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum())
+        tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum()).hold()
         residuals, old = -tangent._cast(times(tangent.roots, targets)), tangent.push(state.last)
         change = tangent.solve(
             times(scale * rate, residuals) - times(momentum, old).astype(residuals.dtype), shift

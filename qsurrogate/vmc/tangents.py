@@ -1,6 +1,6 @@
 """The derivatives O(v) = ∂ log ψ(v) on a weighted batch, and the linear system of the natural gradient."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from qsurrogate.vmc.estimates import times
 EASY_SYSTEM = 2**12  # equations that take about a second on a CPU
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29
+_EASY_JACOBIAN = 2**26
 _CHUNK = 512
 
 
@@ -36,6 +37,7 @@ class Tangent:
         self.roots = jnp.sqrt(self.weights)
         self.samples = min(len(weights), distinct.places.size)  # Limits do not count the few rows that have none.
         self.is_complex = jnp.iscomplexobj(jax.eval_shape(psi, distinct.spins))
+        self.held: jax.Array | None = None  # Ō itself
 
     @staticmethod
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
@@ -81,23 +83,40 @@ class Tangent:
         real = self.weights.dtype
         return values.astype(np.result_type(real, np.complex64) if jnp.iscomplexobj(values) else real)
 
+    def _centred(self) -> jax.Array:
+        if self.held is not None:
+            return self.held
+        rows = self.distinct.map(self._rows, _CHUNK)
+        return times(self.roots[:, None], rows - matmul(self.weights.astype(rows.dtype), rows)[None])
+
+    def hold(self) -> Self:
+        """Keeps Ō, if a solve would form it or it is small. No product then needs another pass of the model."""
+        if not self._few_parameters() or len(self.vector) * len(self.roots) <= _EASY_JACOBIAN:
+            self._check_jacobian()
+            self.held = self._centred()
+        return self
+
     def changes(self, change: jax.Array) -> jax.Array:
         """O · change, which is how log ψ moves."""
         return self._cast(self._push(change))
 
     def push(self, change: jax.Array) -> jax.Array:
         """Ō · change. Its length is the Fubini-Study distance that the state moves."""
+        if self.held is not None:
+            return matmul(self.held, change.astype(self.held.dtype))
         values = self.changes(change)
         return times(self.roots, values - jnp.sum(times(self.weights, values)))
 
     def pull(self, values: jax.Array) -> jax.Array:
         """Ō† · values."""
+        if self.held is not None:
+            return matmul(self._real(self._cast(values)).astype(self.vector.dtype), self._real(self.held).conj())
         values = times(self.roots, self._cast(values))
         return self._pull(values - times(self.weights, values.sum()))
 
     def is_small(self) -> bool:
         """Whether `solve` is cheap enough for a run that did not ask for it."""
-        return min(len(self.vector), len(self.roots)) <= EASY_SYSTEM and len(self.vector) * len(self.roots) <= 2**26
+        return min(len(self.vector), len(self.roots)) <= EASY_SYSTEM and len(self.vector) * len(self.roots) <= _EASY_JACOBIAN
 
     def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))
@@ -123,30 +142,36 @@ class Tangent:
 
     def metric(self, whole: bool = False) -> jax.Array:
         """Ō†Ō. Real parameters feel its real part, and get only that unless `whole`."""
-        chunk, mean = whole_shares(min(_CHUNK * device_count(), len(self.roots))), self._mean_row()
-        spins = jnp.pad(self.distinct.spins, ((0, chunk), (0, 0)), mode="edge")
-        roots = jnp.pad(self.roots, (0, chunk))
+        count = -(-len(self.roots) // (_CHUNK * device_count()))
+        chunk, mean = whole_shares(-(-len(self.roots) // count)), self._mean_row()
+
+        def part(column: jax.Array, number: jax.Array, mode: str = "constant") -> jax.Array:
+            padded = jnp.pad(column, [(0, count * chunk - len(column))] + [(0, 0)] * (column.ndim - 1), mode)
+            return shard(jax.lax.dynamic_slice_in_dim(padded, number * chunk, chunk))
 
         def add(number: jax.Array, metric: jax.Array) -> jax.Array:
-            some, scales = (
-                shard(jax.lax.dynamic_slice_in_dim(column, number * chunk, chunk)) for column in (spins, roots)
-            )
-            rows = times(scales[:, None], self._rows(some) - mean[None])
+            if self.held is None:
+                rows = self._rows(part(self.distinct.spins, number, "edge")) - mean[None]
+                rows = times(part(self.roots, number)[:, None], rows)
+            else:
+                rows = part(self.held, number)
             return metric + _gram((rows if whole else self._real(rows)).conj().T)
 
         zero = jnp.zeros(2 * self.vector.shape, (mean if whole else self.vector).dtype)
         return jax.lax.fori_loop(0, -(-(len(self.roots) if whole else self.distinct.used) // chunk), add, zero)
 
-    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _check_jacobian(self) -> None:
         if len(self.vector) * self.samples > MAX_JACOBIAN:
             raise TooLargeError(
                 f"{self.samples} samples × {len(self.vector)} parameters is more than the 2^29 derivatives "
                 "that the natural gradient holds. Use fewer of either, or an Optax optimiser."
             )
-        rows = self.distinct.map(self._rows, _CHUNK)
-        rows = self._real(times(self.roots[:, None], rows - matmul(self.weights.astype(rows.dtype), rows)[None]))
+
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+        self._check_jacobian()
+        rows = self._real(self._centred())
         solution, shift = _solve(_gram(rows), self._real(values), shift)
-        return matmul(solution, rows), shift
+        return matmul(solution, rows.conj()), shift
 
 
 class RBMTangent(Tangent):
@@ -160,6 +185,9 @@ class RBMTangent(Tangent):
     @staticmethod
     def ravel(psi: Wavefunction) -> tuple[jax.Array, Any]:
         return ravel_pytree(psi.params)
+
+    def hold(self) -> Self:
+        return self  # Its products are cheap without.
 
     def _factors(self, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
         v = visible_units(self.psi.inputs(spins)).astype(self.weights.dtype)
@@ -199,7 +227,7 @@ class RBMTangent(Tangent):
 class TiedTangent(RBMTangent):
     """An RBM with symmetries. Each of its few derivatives is a sum over the group."""
 
-    _solve_on_samples = Tangent._solve_on_samples
+    hold, _solve_on_samples = Tangent.hold, Tangent._solve_on_samples
 
     def _rows(self, spins: jax.Array) -> jax.Array:
         v, t = self._factors(spins)

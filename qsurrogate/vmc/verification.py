@@ -75,7 +75,7 @@ def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
     weights, deviations = batch.deviations()
     tangent = tangent_type(psi)(psi, batch.distinct, weights)
     residuals = times(tangent.roots, deviations)
-    return direction + (tangent.solve(residuals, _SHIFT) if tangent.is_small() else tangent.pull(residuals))
+    return direction + (tangent.hold().solve(residuals, _SHIFT) if tangent.is_small() else tangent.pull(residuals))
 
 
 @jax.jit

@@ -49,7 +49,7 @@ def test_local_energies_and_matrix_are_netket_s(name, model):
         np.testing.assert_allclose(ours.to_sparse().toarray(), source.to_sparse().toarray(), atol=1e-14)
 
 
-@pytest.mark.parametrize(("name", "chunk_size"), [("Heisenberg", 16), ("not Hermitian", None)])
+@pytest.mark.parametrize(("name", "chunk_size"), [("Heisenberg", 16), ("Ising", None)])
 @pytest.mark.parametrize("model", [nk.models.RBM, qs.RBM])
 def test_gradients_are_netket_s(name, chunk_size, model):
     source = OPERATORS[name]().to_jax_operator()

@@ -13,7 +13,7 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError
 from qsurrogate.sampling import Batch
-from qsurrogate.vmc import PauliSum, averages, local
+from qsurrogate.vmc import PauliSum, averages, distinct, local
 from qsurrogate.vmc.estimates import estimate
 
 N = 4
@@ -100,7 +100,8 @@ def test_gradients_in_parameters_and_coefficients(number):
 @needs_double
 @pytest.mark.parametrize("chunk", [2**14, 24], ids=["at once", "in chunks"])
 def test_second_derivatives(chunk, monkeypatch):
-    monkeypatch.setattr(local, "CHUNK", chunk)
+    monkeypatch.setattr(distinct, "_ON_CPU", chunk)
+    monkeypatch.setattr(local, "MOST_PARTNERS", chunk)
     averages._average.clear_cache()
     params = models()[1][1]
     batch = everything(phased, params)
