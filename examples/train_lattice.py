@@ -1,10 +1,10 @@
-"""Trains an RBM on the square-lattice Heisenberg model, with thousands of chains on every device that JAX finds.
+"""Trains a symmetric network on the square-lattice J1-J2 model, with its samples split over every device.
 
-    python examples/train_lattice.py --side 10                                      # GPUs
+    python examples/train_lattice.py --side 10 --j2 0.5                             # GPUs
     python examples/train_lattice.py --side 4 --chains 128 --samples 1024           # a CPU
     srun python examples/train_lattice.py --side 10 --distributed                   # several hosts
 
-The state is saved in --out after every ten steps, and a run that finds one there goes on from it.
+The run is saved under --out, and the same command goes on from there.
 """
 
 import argparse
@@ -12,55 +12,47 @@ import pathlib
 
 import jax
 
+import qsurrogate as qs
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--side", type=int, default=10)
-parser.add_argument("--chains", type=int, default=4096, help="on each device")
-parser.add_argument("--samples", type=int, default=16384, help="in each step")
-parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--side", type=int, default=10, help="an even number")
+parser.add_argument("--j2", type=float, default=0, help="up to 0.6")
+parser.add_argument("--chains", type=int, default=1024, help="in all")
+parser.add_argument("--samples", type=int, default=4096, help="in a step, at first; up to 16 times as many later")
+parser.add_argument("--steps", type=int, default=3000, help="at most")
 parser.add_argument("--quantum", action="store_true", help="put a simulated circuit into each run on the surrogate")
 parser.add_argument("--distributed", action="store_true", help="join the other processes of a cluster job")
 parser.add_argument("--out", type=pathlib.Path, default="lattice-run")
 options = parser.parse_args()
+
 if options.distributed:
     jax.distributed.initialize()
+jax.config.update("jax_enable_x64", True)  # for sums and weights; the networks compute in 32 bits
+devices = qs.use_devices()
 
-# NetKet lays out the devices when it is imported, so the processes must have met by then.
-import netket as nk  # noqa: E402
-import optax  # noqa: E402
-from flax import serialization  # noqa: E402
-
-import qsurrogate as qs  # noqa: E402
-
-graph = nk.graph.Square(options.side)
-hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
-build = qs.netket.MetropolisQuantum if options.quantum else qs.netket.MetropolisSurrogate
-sampler = build(hilbert, graph=graph, n_chains_per_rank=options.chains, n_scouts=max(256, options.chains // 4))
-# The chains stay in equilibrium from step to step, so one discarded sample is enough.
-state = nk.vqs.MCState(
-    sampler,
-    qs.RBM(param_dtype=float),
+lattice = qs.Lattice(options.side, options.side)
+# Without frustration Marshall's sign is exact, and a positive state suffices. Both models get it from the Hamiltonian.
+positive = qs.RBM(alpha=16, symmetries=lattice.symmetries(), param_dtype="float32")
+setup = qs.vmc.Setup.of(
+    qs.vmc.heisenberg(lattice, options.j2),
+    qs.models.ConvNet(lattice) if options.j2 > 0 else positive,
+    qs.proposals.Trotter() if options.quantum else None,
+    n_chains=options.chains,
     n_samples=options.samples,
-    n_discard_per_chain=1,
-    chunk_size=options.chains,
-    seed=0,
+    max_samples=16 * options.samples,
 )
 
-saved = options.out / f"state-{options.side}.msgpack"
-if saved.exists():
-    state = serialization.from_bytes(state, saved.read_bytes())
-optimizer = optax.chain(optax.sgd(0.01), optax.clip_by_global_norm(0.3))
-hamiltonian = nk.operator.Heisenberg(hilbert, graph)
-driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=1e-3, on_the_fly=False)
 
-for done in range(0, options.steps, 10):
-    driver.run(min(10, options.steps - done), show_progress=False)
-    energy = state.expect(hamiltonian)
-    contents, figures = serialization.to_bytes(state), qs.netket.diagnostics(state)
+def report(text):
     if jax.process_index() == 0:
-        print(
-            f"step {driver.step_count}: {energy}, second test accepts {figures['second_acceptance']:.0%}",
-            flush=True,
-        )
-        options.out.mkdir(parents=True, exist_ok=True)
-        saved.with_suffix(".new").write_bytes(contents)
-        saved.with_suffix(".new").replace(saved)
+        print(text, flush=True)
+
+
+result = qs.vmc.train(
+    jax.random.key(0),
+    setup,
+    max_steps=options.steps,
+    checkpoint=options.out / f"{lattice}-j2-{options.j2:g}",
+    callback=lambda done, info: done % 10 or report(f"step {done}: {info.energy:.4f} ± {info.error:.4f}"),
+)
+report(f"{result.energy.mean:.4f} ± {result.energy.error:.4f} on {devices} devices: {result.reason or 'converged'}")

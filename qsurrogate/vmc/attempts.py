@@ -47,7 +47,7 @@ class Runner:
 
     @functools.cached_property
     def _sizes(self) -> tuple[int, int]:
-        """The number of parameters, and the most batches in a step: as many as the natural gradient solves with ease."""
+        """The number of parameters, and the most batches in a step."""
         setup = self.setup
         variables = (
             jax.eval_shape(first_variables, self.keys["init"], setup) if self.variables is None else self.variables

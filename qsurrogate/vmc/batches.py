@@ -41,6 +41,10 @@ class Batch(NamedTuple):
         energies = jnp.where(weights > 0, self.local_energies, 0)
         return weights, energies - jnp.sum(times(weights, energies))
 
+    def log_norm(self, power: Any = 2) -> jax.Array:
+        """log Σ|ψ|^power over the distinct configurations."""
+        return jax.nn.logsumexp(power * self.sizes, where=self.distinct.live)
+
     def energy(self) -> Estimate:
         return estimate(self.local_energies[self.distinct.places], self.log_weights, self.rounding)
 

@@ -1,4 +1,4 @@
-"""Compiling the later parts of a step while its first part compiles, which takes longest."""
+"""Compiling what a run will need while it does something else."""
 
 import concurrent.futures
 import contextlib
@@ -8,7 +8,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def meanwhile(*lowered: Any) -> Iterator[None]:
-    """Compiles in another thread during the block. JAX then finds the results, or the same errors, when it needs them."""
+    """Compiles in another thread during the block. JAX later finds the results, or meets the same errors."""
     pool = concurrent.futures.ThreadPoolExecutor(1)
     try:
         for function in lowered:

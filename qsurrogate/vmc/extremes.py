@@ -24,15 +24,19 @@ class Extremes(NamedTuple):
     local_energies: jax.Array  # real parts
     diagonal: jax.Array  # ⟨v|H|v⟩
 
-    def barrier(self, sampled: jax.Array, energy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Weights on the scale of a batch's, whose log |ψ| are `sampled`, and values for E_loc − E.
+    def barrier(self, log_norm: jax.Array, energy: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Weights on the scale of a batch's, and values for E_loc − E.
 
         Only an amplitude that is too large is pushed, and in an eigenstate none is.
         """
-        gaps = jax.nn.relu(jax.nn.logsumexp(2 * sampled) - 2 * self.sizes)
+        gaps = jax.nn.relu(log_norm - 2 * self.sizes)
         excess = jnp.minimum(self.local_energies, self.diagonal) - energy
         pushed = jnp.isfinite(self.sizes) & (excess > 0)
         return jnp.where(pushed, _WEIGHT / (1 + gaps) ** 2, 0), jnp.where(pushed, excess, 0)
+
+    def outweigh(self, log_norm: jax.Array, energy: jax.Array) -> jax.Array:
+        """Whether one that is too large has twice the ρ of a whole batch, which therefore cannot hold it."""
+        return jnp.any((self.barrier(log_norm, energy)[0] > 0) & (2 * self.sizes > log_norm + np.log(2)))
 
 
 def patterns(key: jax.Array, ising: Ising, space: Space) -> jax.Array:

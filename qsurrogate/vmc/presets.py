@@ -20,10 +20,10 @@ _SAME_SIGNS = {"chain": 0.5, "square": 0.6, "triangular": 0.15}
 def xxz(sites: int | Lattice, delta: Any, *, sector: Sector | None = None) -> PauliSum:
     """H = Σ (XX + YY + Δ ZZ) over nearest neighbours.
 
-    On a ring, spin helices of pitch k, the wave number nearest π, are ground states of every magnetisation at Δ = cos k.
-    Below that the ring is polarised, and above it the magnetisation is least. The helix is also the guess: on
-    an even ring it is Marshall's sign. Any other lattice with two sublattices turns at Δ = −1, and one with
-    none has no default sector.
+    On a ring, spin helices of pitch k, the wave number nearest π, are ground states of every magnetisation at
+    Δ = cos k. Below that the ring is polarised, and above it the magnetisation is least. The helix is also the
+    guess: on an even ring it is Marshall's sign. Any other lattice with two sublattices turns at Δ = −1, and a
+    frustrated one has no default sector.
 
     Args:
         sites: a `qs.Lattice`, or the number of sites of a ring.

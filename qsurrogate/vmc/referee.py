@@ -143,6 +143,8 @@ class Referee(NamedTuple):
         if not np.isfinite(energy).all():
             return "new samples of its state are not finite"
         margin, sound = self.margin(energy), ~steps["undone"]
+        if found.missed:
+            return "a configuration that the chains miss outweighs their samples"
         if found.lowest < energy.mean - margin:
             return "a single configuration has a lower energy"
         if self.search.now.kind == "close" and (best := self.search.best):

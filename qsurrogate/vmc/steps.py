@@ -67,12 +67,16 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
     shapes = jax.eval_shape(unsettled, key, setup, variables)
     if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes.variables))) > MAX_PARAMETERS:
         raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
-    batch = jax.eval_shape(lambda state: draw(key, setup, state.variables, state.sampler, state.power, True)[0], shapes)
+    batch = batch_shapes(setup, shapes)
     jax.eval_shape(_update, key, setup, shapes, batch, shapes.sampler, 1.0)
     state = unsettled(key, setup, variables)
     with meanwhile(*([] if traced((key, setup, state)) else _later_parts(key, setup, state, batch))):
         sampler = draw(jax.random.fold_in(key, 2), setup, state.variables, state.sampler, state.power, True)[1]
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
+
+
+def batch_shapes(setup: Setup, state: State) -> Batch:
+    return jax.eval_shape(lambda x: draw(jax.random.key(0), setup, x.variables, x.sampler, x.power, True)[0], state)
 
 
 def _later_parts(key: jax.Array, setup: Setup, state: State, batch: Batch) -> list[Any]:

@@ -116,7 +116,10 @@ class Tangent:
 
     def is_small(self) -> bool:
         """Whether `solve` is cheap enough for a run that did not ask for it."""
-        return min(len(self.vector), len(self.roots)) <= EASY_SYSTEM and len(self.vector) * len(self.roots) <= _EASY_JACOBIAN
+        return (
+            min(len(self.vector), len(self.roots)) <= EASY_SYSTEM
+            and len(self.vector) * len(self.roots) <= _EASY_JACOBIAN
+        )
 
     def _few_parameters(self) -> bool:
         parameters, equations = len(self.vector), len(jax.eval_shape(self._real, self.roots))

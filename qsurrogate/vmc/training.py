@@ -12,8 +12,10 @@ import numpy as np
 from qsurrogate._checks import check_count, check_range
 from qsurrogate._host import own_errors
 from qsurrogate.errors import SaveError
+from qsurrogate.vmc import verification
 from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.checkpoints import Checkpoints
+from qsurrogate.vmc.compiling import meanwhile
 from qsurrogate.vmc.estimates import Estimate
 from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
 from qsurrogate.vmc.processes import catching_sigterm
@@ -98,6 +100,7 @@ def train(
         # One assignment advances the whole run, so an interrupt cannot fall between its parts.
         latest, last_save = saved or runner.first(), time.monotonic()
         reported = latest.done
+        scope.enter_context(meanwhile(*verification.lowered(setup, latest.state)))
         try:
             for latest in runner.steps(latest, max_steps):  # noqa: B020
                 if callback and latest.done > reported:

@@ -11,7 +11,7 @@ from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
 from qsurrogate.vmc.samples import all_same
 from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import State
+from qsurrogate.vmc.steps import State, batch_shapes
 from qsurrogate.vmc.tangents import tangent_type
 
 BATCHES = 16
@@ -26,6 +26,7 @@ class Verified(NamedTuple):
     lowest: float  # the least ⟨v|H|v⟩ among the samples, which the ground energy cannot exceed
     witness: list[int]  # that v
     typical: list[int]  # the v with the most weight
+    missed: bool = False  # whether an extreme outweighs a whole batch, although its energy is higher
 
     @classmethod
     def of(cls, fields: Any) -> Verified:
@@ -44,6 +45,18 @@ def verify(key: jax.Array, setup: Setup, state: State, spread: float) -> tuple[V
         direction = _turned(psi, batch, direction) if number < BATCHES // 2 else direction
     energy, *rest = jax.tree.map(lambda x: x.tolist(), jax.device_get(_summary(parts, state.power, spread)))
     return Verified(energy, *rest), sampler
+
+
+def lowered(setup: Setup, state: State) -> list[Any]:
+    """What `verify` will compile."""
+    psi = setup.wavefunction(state.variables)
+    batch, direction = batch_shapes(setup, state), _zero.eval_shape(psi)
+    parts = [_look.eval_shape(psi, batch, direction)] * BATCHES
+    return [
+        _turned.lower(psi, batch, direction),
+        _look.lower(psi, batch, direction),
+        _summary.lower(parts, state.power, 0.0),
+    ]
 
 
 def measure(key: jax.Array, setup: Setup, state: State, spread: float, batches: int) -> Estimate:
@@ -84,13 +97,14 @@ def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
     changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]
     singles = batch.rounding, batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
+    singles += (batch.extremes.outweigh(batch.log_norm(), jnp.sum(weights * batch.local_energies.real)),)
     return (batch.local_energies[places], batch.log_weights, changes[places]), singles
 
 
 @jax.jit
 def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ...]:
     energies, log_weights, changes = map(jnp.hstack, zip(*(columns for columns, _ in parts), strict=True))
-    floors, lowest, witnesses, typical = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))
+    floors, lowest, witnesses, typical, missed = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))
     energy = _energy(energies, log_weights, floors.mean(), power, spread)
 
     energies, log_weights, changes = (column[:, column.shape[1] // 2 :] for column in (energies, log_weights, changes))
@@ -99,4 +113,4 @@ def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ..
     changes -= jnp.sum(times(weights, changes))
     slope = estimate(2 * changes.conj() * (energies - energy.mean.astype(complex)), log_weights)
     sure = jnp.maximum(slope.mean - 4 * slope.error, 0) / jnp.sqrt(jnp.sum(weights * squared(changes)))
-    return energy, jnp.nan_to_num(sure, posinf=0), lowest.min(), witnesses[lowest.argmin()], typical[-1]
+    return energy, jnp.nan_to_num(sure, posinf=0), lowest.min(), witnesses[lowest.argmin()], typical[-1], missed.any()

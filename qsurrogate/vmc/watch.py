@@ -19,8 +19,8 @@ PLACES = 64
 
 
 class Watched(NamedTuple):
-    spins: jax.Array  # (PLACES, n)
-    weights: jax.Array  # (PLACES,), on the scale of a batch's, which add up to 1
+    spins: jax.Array  # (rows, n): the list, and then the batch's extremes
+    weights: jax.Array  # (rows,), on the scale of a batch's, which add up to 1
     deviations: jax.Array  # what stands for E_loc − E there
 
 
@@ -35,14 +35,17 @@ def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Ba
     tangent = tangent_type(psi)(psi, pool, jnp.zeros(len(pool.spins)))
     signs = jax.random.rademacher(direction_key, tangent.vector.shape, jnp.int8)
     sizes, slopes = psi(pool.spins).real.astype(float), abs(tangent.changes(signs.astype(tangent.vector.dtype)))
-    sampled = jnp.where(distinct.live, batch.sizes, -jnp.inf)
     # The chance that the batch lacks a configuration, times its share of ρ if the batch held all the rest.
-    missed = -batch.log_weights.size * jnp.exp(power * sizes - jax.nn.logsumexp(power * sampled))
-    log_weights = missed + 2 * sizes - jax.nn.logsumexp(2 * sampled)
+    missed = -batch.log_weights.size * jnp.exp(power * sizes - batch.log_norm(power))
+    log_weights = missed + 2 * sizes - batch.log_norm()
     scores = log_weights + 2 * jnp.log(slopes.astype(float))
     usable = pool.live & jnp.isfinite(scores) & space.contains(pool.spins)
     chosen = jax.lax.top_k(jnp.where(usable, scores, -jnp.inf), PLACES)[1]
-    spins = jnp.where(usable[chosen, None], pool.spins[chosen], distinct.spins[sampled.argmax()][None])
-    weights, excess = batch.extremes.barrier(sampled, batch.energy().mean)
+    spins = jnp.where(
+        usable[chosen, None],
+        pool.spins[chosen],
+        distinct.spins[jnp.where(distinct.live, batch.sizes, -jnp.inf).argmax()][None],
+    )
+    weights, excess = batch.extremes.barrier(batch.log_norm(), batch.energy().mean)
     weights = jnp.concatenate([jnp.where(usable, jnp.exp(log_weights), 0)[chosen], weights])
     return Watched(jnp.vstack([spins, batch.extremes.spins]), weights, jnp.pad(excess, (PLACES, 0)))

@@ -46,6 +46,12 @@ def main():
         "moved": qs.netket.diagnostics(state)["moved"],
     }
 
+    ring = nk.operator.Heisenberg(hilbert, nk.graph.Chain(6)).to_jax_operator()
+    other = nk.vqs.MCState(nk.sampler.ExactSampler(hilbert), nk.models.Jastrow(), n_samples=14, seed=0, sampler_seed=0)
+    for source in (state, other):
+        ours, theirs = (source.local_estimators(operator).data for operator in (qs.netket.compact(ring), ring))
+        np.testing.assert_allclose(*process_allgather((ours, theirs), tiled=True), atol=1e-10)
+
     def terminate(done, info):
         if done == 8 and jax.process_index() == jax.process_count() - 1:
             signal.raise_signal(signal.SIGTERM)

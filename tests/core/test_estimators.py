@@ -102,7 +102,9 @@ def test_the_weighted_gradient_is_that_of_the_energy():
         amplitudes = jnp.exp(psi.with_params(params)(STATES))
         return (jnp.vdot(amplitudes, DENSE @ amplitudes) / jnp.vdot(amplitudes, amplitudes)).real
 
-    got = jax.jit(energy_gradient)(psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None))
+    got = jax.jit(energy_gradient)(
+        psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None)
+    )
     jax.tree.map(lambda a, b: close(a, b.conj(), atol=1e-10), got, jax.jit(jax.grad(energy))(psi.params))
 
 

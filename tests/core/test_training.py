@@ -131,11 +131,11 @@ def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
 
 
 @needs_double
-@pytest.mark.parametrize("number", [1, 3])
-def test_a_checkpoint_of_an_earlier_format_opens(number, setup, key, tmp_path):
+@pytest.mark.parametrize(("number", "step"), [(1, 13), (3, 13), (4, 75)])
+def test_a_checkpoint_of_an_earlier_format_opens(number, step, setup, key, tmp_path):
     folder = shutil.copytree(DATA / f"checkpoint-{number}", tmp_path / "run")
-    saved = json.loads((folder / "step_13/record/metadata").read_text())["progress"]["infos"]
+    saved = json.loads((folder / f"step_{step}/record/metadata").read_text())["progress"]["infos"]
     result = vmc.train(key, setup, checkpoint=folder)
-    assert result.history["energy"][:13].tolist() == [row[0] for row in saved]
-    assert result.history["energy"][13] == pytest.approx(saved[-1][0], abs=0.3)
+    assert result.history["energy"][:step].tolist() == [row[0] for row in saved]
+    assert result.history["energy"][step] == pytest.approx(saved[-1][0], abs=0.3)
     assert result.converged

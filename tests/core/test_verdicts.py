@@ -77,7 +77,7 @@ def test_the_best_verified_state_is_returned_when_the_last_is_worse(key, monkeyp
     """From some step on, every step is uphill."""
     setup, calls = untabulated(ring(0.5)), []
 
-    def step(key, setup, state, scale):
+    def step(key, setup, state, scale, batches):
         calls.append(None)
         state, info = vmc.step(key, setup, state, scale)
         if len(calls) > 45:
@@ -99,6 +99,23 @@ def test_a_step_that_has_shrunk_to_nothing_is_no_convergence(key):
     assert not result.converged
     assert "in doubt" in result.reason
     assert [attempt.kind for attempt in result.attempts][:3] == ["start", "retry", "retry"]
+
+
+@needs_double
+def test_samples_grow_at_a_noisy_plateau_unless_they_are_fixed(key, tmp_path):
+    held_back, start = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.3)), jnp.zeros(16, complex)
+    fixed, growing = (untabulated(ring(0, xy=-1), optimizer=held_back, max_samples=most) for most in (None, 256))
+    options = {"tolerance": 1e-9, "restarts": 0, "max_steps": 600}
+    assert set(vmc.train(key, fixed, start, **options).history["batches"]) == {1}
+    history = vmc.train(key, growing, start, **options).history
+    assert history["batches"][0] == 1 and (first := np.argmax(history["batches"] == 2)) > 0
+    assert (
+        history["effective_samples"][first : first + 20].mean()
+        > 1.4 * history["effective_samples"][:first][-20:].mean()
+    )
+    vmc.train(key, growing, start, **options | {"max_steps": int(first) + 3}, checkpoint=tmp_path)
+    np.testing.assert_equal(vmc.train(key, growing, start, **options, checkpoint=tmp_path).history, history)
+    assert [vmc.Setup.of(ring(0), qs.RBM(), n_samples=count).most_batches for count in (None, 1024)] == [16, 1]
 
 
 @needs_double

@@ -9,10 +9,12 @@ import sys
 
 import jax
 import pytest
-from helpers import REFERENCE
+from helpers import DATA, REFERENCE
 
 from qsurrogate import vmc
+from qsurrogate.cli import models, systems
 from qsurrogate.cli.main import main
+from qsurrogate.cli.options import parser
 
 SMALL = ["run", "tfim", "--sites", "4", "--samples", "64", "--proposal", "classical", "--json"]
 
@@ -35,6 +37,33 @@ def test_xxz_reaches_its_ground_state(delta, capsys):
     )
     assert found["exact_energy"] == pytest.approx(exact)
     assert [found["variational_energy"], found["energy"]] == pytest.approx([exact] * 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "is_complex"),
+    [
+        ("tfim --lattice 3x3", "rbm", False),
+        ("tfim --lattice 6x6 --field 3", "symmetric", False),
+        ("heisenberg --lattice 10x10", "symmetric", False),
+        ("heisenberg --lattice 6x6 --j2 0.5", "convnet", True),
+        ("heisenberg --lattice 6x6,triangular", "convnet", True),
+        ("xxz --lattice 4x6,open --delta 0", "convnet", False),
+        ("heisenberg --sites 20 --model rbm", "rbm", True),
+        ("heisenberg --sites 21 --alpha 2", "rbm", True),
+    ],
+)
+def test_the_model_suits_the_system(words, name, is_complex):
+    options = parser().parse_args(["run", *words.split()])
+    system = systems.system(options)
+    setup = models.setup(options, system, None)
+    psi = setup.wavefunction(jax.eval_shape(setup.initial_variables, jax.random.key(0))).unphased()
+    logs = jax.eval_shape(type(psi).__call__, psi, jax.ShapeDtypeStruct((1, system.lattice.n), "int8"))
+    assert (models.name(options, system), logs.dtype.kind == "c", setup.most_batches) == (name, is_complex, 16)
+
+
+def test_a_run_from_before_there_was_a_choice_keeps_its_model():
+    options = parser().parse_args(["run", "tfim", "--sites", "20", "--checkpoint", str(DATA / "checkpoint-4")])
+    assert models.name(options, systems.system(options)) == "rbm"
 
 
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):

@@ -65,6 +65,7 @@ BRIEF = {
     "run": "--max-steps 2",
     "scan": "--max-steps 2 --points 1",
     "tfim": "--sites 4 --samples 64",
+    "heisenberg": "--lattice 4,open --samples 64",
     "gaps": "--sizes 3 --instances 2",
     "--backend": "--backend fake_manila --estimate",
 }
@@ -117,11 +118,21 @@ def test_notebooks(path, drawn, monkeypatch):
 
 
 @pytest.mark.lenient
-def test_the_lattice_script(monkeypatch, capsys):
+def test_the_netket_script(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "--side", "4", "--chains", "64", "--samples", "256", "--steps", "30"])
-    names = runpy.run_path(str(ROOT / "examples/train_lattice.py"))
+    names = runpy.run_path(str(ROOT / "examples/netket_lattice.py"))
     assert names["energy"].mean.real < -42
     assert os.listdir("lattice-run") == ["state-4.msgpack"]
+
+
+@pytest.mark.optimised
+def test_the_lattice_script(monkeypatch):
+    """With frustration. The exact energy is −33.83."""
+    words = "--side 4 --j2 0.5 --chains 64 --samples 256 --steps 100"
+    monkeypatch.setattr(sys, "argv", ["", *words.split()])
+    names = runpy.run_path(str(ROOT / "examples/train_lattice.py"))
+    energy, summed = names["result"].energy, qs.vmc.full_sum(names["setup"], qs.vmc.load("lattice-run/4x4-j2-0.5")[0])
+    assert abs(energy.mean - summed) < 4 * energy.error and summed < -33.3
 
 
 def test_the_papers_table():
