@@ -90,7 +90,7 @@ class Referee(NamedTuple):
         if caution < _COLLAPSED:
             return search.changed(end=done, trouble="its step collapsed, after many were undone")
         work, (since, batches) = by_batch(steps), search.growth[-1]
-        if batches > 1 and 4 * (done - since) * batches < len(work["energy"]):
+        if batches > 1 and 2 * (done - since) * batches < len(work["energy"]):  # The verdict compares two quarters.
             return search
         slight = _SLIGHT * self.gain(latest_variance(steps)) if self.requested is None else 0
         found = verdict(work, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation, slight)

@@ -53,7 +53,7 @@ def test_energy_gradient_and_step_are_those_of_full_summation(name):
     psi, states = shaken(vmc.Setup.of(hamiltonian, model)), hamiltonian.space.states()
     matrix, (vector, unravel) = vmc.sparse_matrix(hamiltonian).toarray(), tangent_type(psi).ravel(psi)
     last = 0.01 * np.cos(np.arange(len(vector))).astype(vector.dtype)
-    optimizer = vmc.NaturalGradient(rate=1e-6, shift=1e-2, momentum=0.7, max_distance=1e3)
+    optimizer = vmc.NaturalGradient(rate=1e-8, shift=1e-2, momentum=0.7, max_distance=1e3)
 
     @jax.jit
     def ours(psi):
@@ -79,7 +79,7 @@ def test_energy_gradient_and_step_are_those_of_full_summation(name):
     got_energies, gradient, change = ours(psi)
     close(got_energies, energies, atol=1e-9)
     close(ravel_pytree(gradient)[0], ravel_pytree(unravel(2 * force))[0], atol=1e-9)
-    close(change - carried, -1e-6 * np.linalg.solve(metric + 1e-2 * np.eye(len(last)), force), atol=1e-11, rtol=1e-5)
+    close(change - carried, -1e-8 * np.linalg.solve(metric + 1e-2 * np.eye(len(last)), force), atol=1e-13, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

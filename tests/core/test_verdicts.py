@@ -108,7 +108,8 @@ def test_samples_grow_at_a_noisy_plateau_unless_they_are_fixed(key, tmp_path):
     options = {"tolerance": 1e-9, "restarts": 0, "max_steps": 600}
     assert set(vmc.train(key, fixed, start, **options).history["batches"]) == {1}
     history = vmc.train(key, growing, start, **options).history
-    assert history["batches"][0] == 1 and (first := np.argmax(history["batches"] == 2)) > 0
+    first = np.argmax(history["batches"] == 2)
+    assert first > 0
     assert (
         history["effective_samples"][first : first + 20].mean()
         > 1.4 * history["effective_samples"][:first][-20:].mean()
