@@ -15,7 +15,8 @@ from qsurrogate.ising import Ising, matmul
 from qsurrogate.spins import Space
 
 COUNT = 32
-_WEIGHT = 1e-4  # of one that is as likely as the whole batch. The energy's own pull on it is some 100 times weaker
+_WEIGHT = 1e-4  # of one that is as likely as a whole batch. Its derivatives are so large that this holds it
+_SITES = 8  # up to which chains cover the space, and a weight fades as fast as ρ. From some 30 on it hardly fades
 
 
 class Extremes(NamedTuple):
@@ -24,19 +25,22 @@ class Extremes(NamedTuple):
     local_energies: jax.Array  # real parts
     diagonal: jax.Array  # ⟨v|H|v⟩
 
-    def barrier(self, log_norm: jax.Array, energy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Weights on the scale of a batch's, and values for E_loc − E.
-
-        Only an amplitude that is too large is pushed, and in an eigenstate none is.
-        """
-        gaps = jax.nn.relu(log_norm - 2 * self.sizes)
+    def excess(self, energy: jax.Array) -> jax.Array:
+        """E_loc − E where the amplitude is too large, and else zero. In an eigenstate it is zero everywhere."""
         excess = jnp.minimum(self.local_energies, self.diagonal) - energy
-        pushed = jnp.isfinite(self.sizes) & (excess > 0)
-        return jnp.where(pushed, _WEIGHT / (1 + gaps) ** 2, 0), jnp.where(pushed, excess, 0)
+        return jnp.where(jnp.isfinite(self.sizes) & (excess > 0), excess, 0)
+
+    def weights(self, log_norm: jax.Array, energy: jax.Array) -> jax.Array:
+        """They fall as the square of the gap in log ρ to the whole batch.
+
+        In a small system they also fade exponentially. A deep extreme is there a node, which must stay free to move.
+        """
+        gaps, reach = jax.nn.relu(log_norm - 2 * self.sizes), max(1, self.spins.shape[1] / _SITES) ** 3
+        return jnp.where(self.excess(energy) > 0, _WEIGHT * jnp.exp(-gaps / reach) / (1 + gaps) ** 2, 0)
 
     def outweigh(self, log_norm: jax.Array, energy: jax.Array) -> jax.Array:
         """Whether one that is too large has twice the ρ of a whole batch, which therefore cannot hold it."""
-        return jnp.any((self.barrier(log_norm, energy)[0] > 0) & (2 * self.sizes > log_norm + np.log(2)))
+        return jnp.any((self.excess(energy) > 0) & (2 * self.sizes > log_norm + np.log(2)))
 
 
 def patterns(key: jax.Array, ising: Ising, space: Space) -> jax.Array:

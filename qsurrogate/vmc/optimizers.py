@@ -16,6 +16,7 @@ from qsurrogate.vmc.estimates import squared, times
 from qsurrogate.vmc.tangents import EASY_SYSTEM, MAX_JACOBIAN, tangent_type
 from qsurrogate.vmc.watch import Watched
 
+_INERTIA = 0.6  # of the momentum, that is left uncorrected where samples repeat. On noisy steps it would overshoot
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
 
 
@@ -30,7 +31,8 @@ class NaturalGradient(Pytree):
 
     The solve corrects the last step δ′, which so lives on only where the batch does not determine the step. This is
     SPRING (Goldshlager, Abrahamsen and Lin, J. Comput. Phys. 516, 113351). It is solved in the space of parameters
-    or of samples, whichever is smaller.
+    or of samples, whichever is smaller. As far as the samples repeat, and so cover the state, up to 0.6 of the
+    momentum is left uncorrected, which carries a small system past saddles.
 
     A configuration whose amplitude would change by a large factor counts for more in S. That keeps the step
     where log ψ is nearly linear, and leaves the gradient, and so the minimum, as it is.
@@ -84,16 +86,18 @@ class NaturalGradient(Pytree):
         stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
         weights, targets = weights * stiffness, times(1 / stiffness, deviations)
         tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum()).hold()
-        residuals, old = -tangent._cast(times(tangent.roots, targets)), tangent.push(state.last)
-        change = tangent.solve(
-            times(scale * rate, residuals) - times(momentum, old).astype(residuals.dtype), shift
-        ) + times(momentum, state.last)
+        wanted, old = times(-scale * rate * tangent.roots, tangent.cast(targets)), tangent.push(state.last)
+        repeats = 1 - batch.distinct.used.astype(real) / batch.log_weights.size
+        kept = momentum * _INERTIA * repeats
+        correction = tangent.solve(wanted - times(momentum - kept, old).astype(wanted.dtype), shift)
+        change = times(momentum, state.last) + correction
         moved = tangent.push(change)
         distance = jnp.sqrt(jnp.vdot(moved, moved).real + shift * jnp.vdot(change, change).real)
         change = times(jnp.where(distance > cap, cap / distance, 1), change)
 
-        slope = scale * rate * jnp.vdot(residuals, old.astype(residuals.dtype)).real
-        agreement = jnp.nan_to_num(slope / (jnp.linalg.norm(moved) * jnp.linalg.norm(old))).clip(-1, 1)
+        # The slope along the last step, on samples that had no part in choosing it.
+        slope, fresh = jnp.vdot(wanted, old.astype(wanted.dtype)).real, moved - times(kept, old)
+        agreement = jnp.nan_to_num(slope / (jnp.linalg.norm(fresh) * jnp.linalg.norm(old))).clip(-1, 1)
         growth = jnp.exp(0.1 * scale * (agreement + 0.1))
         rate = rate * jnp.where(distance > cap, jnp.minimum(growth, 1), growth)
         state = NaturalState(state.steps + 1, rate, change)

@@ -78,7 +78,7 @@ class Tangent:
             else real
         )
 
-    def _cast(self, values: jax.Array) -> jax.Array:
+    def cast(self, values: jax.Array) -> jax.Array:
         """In the precision of the parameters."""
         real = self.weights.dtype
         return values.astype(np.result_type(real, np.complex64) if jnp.iscomplexobj(values) else real)
@@ -98,7 +98,7 @@ class Tangent:
 
     def changes(self, change: jax.Array) -> jax.Array:
         """O · change, which is how log ψ moves."""
-        return self._cast(self._push(change))
+        return self.cast(self._push(change))
 
     def push(self, change: jax.Array) -> jax.Array:
         """Ō · change. Its length is the Fubini-Study distance that the state moves."""
@@ -110,8 +110,8 @@ class Tangent:
     def pull(self, values: jax.Array) -> jax.Array:
         """Ō† · values."""
         if self.held is not None:
-            return matmul(self._real(self._cast(values)).astype(self.vector.dtype), self._real(self.held).conj())
-        values = times(self.roots, self._cast(values))
+            return matmul(self._real(self.cast(values)).astype(self.vector.dtype), self._real(self.held).conj())
+        values = times(self.roots, self.cast(values))
         return self._pull(values - times(self.weights, values.sum()))
 
     def is_small(self) -> bool:

@@ -46,6 +46,7 @@ def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Ba
         pool.spins[chosen],
         distinct.spins[jnp.where(distinct.live, batch.sizes, -jnp.inf).argmax()][None],
     )
-    weights, excess = batch.extremes.barrier(batch.log_norm(), batch.energy().mean)
+    energy = batch.energy().mean
+    weights, excess = batch.extremes.weights(batch.log_norm(), energy), batch.extremes.excess(energy)
     weights = jnp.concatenate([jnp.where(usable, jnp.exp(log_weights), 0)[chosen], weights])
     return Watched(jnp.vstack([spins, batch.extremes.spins]), weights, jnp.pad(excess, (PLACES, 0)))

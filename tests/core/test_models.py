@@ -58,7 +58,7 @@ def test_energy_gradient_and_step_are_those_of_full_summation(name):
     @jax.jit
     def ours(psi):
         logs, energies = local_values(hamiltonian, psi, distinct := Distinct.all(states))
-        batch = Batch(distinct, 2 * logs.real, None, energies, None, None, None)
+        batch = Batch(distinct, 2 * logs.real[None], None, energies, None, None, None)
         start, nothing = optimizer.init(psi)._replace(last=last), Watched(states[:0], jnp.zeros(0), jnp.zeros(0))
         return energies, energy_gradient(psi, batch), optimizer.update(start, psi, batch, nothing, 1.0)[1].last
 
