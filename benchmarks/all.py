@@ -8,8 +8,8 @@ import pathlib
 import subprocess
 import sys
 
-NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states verdicts training proposals hardware walks
-interfaces growth limits"""
+NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states verdicts training deep_step race
+proposals hardware walks interfaces growth limits"""
 
 if __name__ == "__main__":
     failures = 0

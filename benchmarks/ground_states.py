@@ -1,6 +1,6 @@
 """How reliably, and how soon, the defaults of `qsurrogate run` find ground states.
 
-python benchmarks/ground_states.py [xxz | molecules | commands | n2 [FCIDUMP] ...]
+python benchmarks/ground_states.py [xxz | molecules | commands | lattices | quantum_lattices | n2 [FCIDUMP] ...]
 """
 
 import json
@@ -81,6 +81,25 @@ def commands():
             print_row(f"`{words}`", *(command([*words.split(), "--json"], cache)[0] for _ in range(2)))
 
 
+def lattices(proposal="classical"):
+    print_header("system", "proposal", "model", "energy", "steps", "converged", "seconds")
+    for words in [
+        "tfim --lattice 32",
+        "tfim --lattice 6x6 --field 3",
+        "heisenberg --lattice 10x10",
+        "heisenberg --lattice 6x6 --j2 0.5",
+    ]:
+        with tempfile.TemporaryDirectory() as cache:
+            taken, output = command(["run", *words.split(), "--proposal", proposal, "--json"], cache)
+        found = json.loads(output)
+        energy = f"{found['energy']:.5f} ± {found['error']:.5f}"
+        print_row(f"`{words}`", proposal, found["model"], energy, found["steps"], found["converged"], taken)
+
+
+def quantum_lattices():
+    lattices("quantum")
+
+
 def n2(path=None):
     print_header("N₂, 20 qubits", "seconds", "steps", "above exact, mHa")
     with tempfile.TemporaryDirectory() as cache:
@@ -100,6 +119,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["n2"]:
         n2(*sys.argv[2:])
     else:
-        for part in sys.argv[1:] or ["xxz", "molecules", "commands", "n2"]:
+        for part in sys.argv[1:] or ["xxz", "molecules", "commands", "lattices", "quantum_lattices", "n2"]:
             globals()[part]()
             print()

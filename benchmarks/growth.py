@@ -1,7 +1,9 @@
 """Compile time, and how time and memory grow when a job is ten times as large. Each job has its own process.
 
-python benchmarks/growth.py
+python benchmarks/growth.py [words in the name of a job]
 """
+
+import sys
 
 import jax
 import numpy as np
@@ -34,7 +36,20 @@ def training(scale):
     return lambda: qs.vmc.step(KEY, setup, state)
 
 
+def lattice(network, sides=(6, 6), samples=512):
+    grid = qs.Lattice(*sides)
+    rbm = qs.RBM(4, param_dtype="float32", symmetries=grid.translations())
+    model = rbm if network == "RBM" else qs.models.ConvNet(grid, depth=2)
+    setup = qs.vmc.Setup.of(qs.vmc.heisenberg(grid), model, n_samples=samples, n_chains=128)
+    state = qs.vmc.init(KEY, setup)
+    return lambda: qs.vmc.step(KEY, setup, state)
+
+
 JOBS = {
+    "lattice step, symmetric RBM, 36 sites: samples": lambda scale: lattice("RBM", samples=1024 * scale),
+    "lattice step, symmetric RBM: 36 sites": lambda scale: lattice("RBM", (6, 6) if scale == 1 else (18, 20)),
+    "lattice step, ConvNet, 36 sites: samples": lambda scale: lattice("ConvNet", samples=1024 * scale),
+    "lattice step, ConvNet: 36 sites": lambda scale: lattice("ConvNet", (6, 6) if scale == 1 else (18, 20)),
     "`sample`, Trotter, 11 spins: chains": lambda scale: chains(qs.proposals.Trotter(), 11, 50 * scale, 200),
     "`sample`, Sweep, 150 spins: steps": lambda scale: chains(qs.proposals.Sweep.over(150), 150, 64, 100 * scale),
     "`sample`, RandomQuench, 7 spins: steps": lambda scale: chains(qs.proposals.RandomQuench(), 7, 32, 100 * scale),
@@ -58,6 +73,6 @@ if __name__ == "__main__":
     print_header(
         "job: what grows", "first call, s", "later, s", "ten times as large, s", "peak, GiB", "ten times as large, GiB"
     )
-    for name in JOBS:
+    for name in (name for name in JOBS if " ".join(sys.argv[1:]) in name):
         small, large = (apart(measure, name, scale) for scale in (1, 10))
         print_row(name, small[0], small[1], large[1], small[2], large[2])

@@ -21,7 +21,6 @@ EASY_SYSTEM = 2**12  # equations that take about a second on a CPU
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29
 _EASY_JACOBIAN = 2**26
-_CHUNK = 512
 
 
 class Tangent:
@@ -29,6 +28,8 @@ class Tangent:
 
     Products with Ō† keep their real part, which is the metric of real parameters.
     """
+
+    chunk = 512  # rows of O that are computed at a time
 
     def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
         self.psi, self.distinct = (psi := psi.unphased()), distinct
@@ -86,7 +87,7 @@ class Tangent:
     def _centred(self) -> jax.Array:
         if self.held is not None:
             return self.held
-        rows = self.distinct.map(self._rows, _CHUNK)
+        rows = self.distinct.map(self._rows, self.chunk)
         return times(self.roots[:, None], rows - matmul(self.weights.astype(rows.dtype), rows)[None])
 
     def hold(self) -> Self:
@@ -145,7 +146,7 @@ class Tangent:
 
     def metric(self, whole: bool = False) -> jax.Array:
         """Ō†Ō. Real parameters feel its real part, and get only that unless `whole`."""
-        count = -(-len(self.roots) // (_CHUNK * device_count()))
+        count = -(-len(self.roots) // (self.chunk * device_count()))
         chunk, mean = whole_shares(-(-len(self.roots) // count)), self._mean_row()
 
         def part(column: jax.Array, number: jax.Array, mode: str = "constant") -> jax.Array:
@@ -231,6 +232,10 @@ class TiedTangent(RBMTangent):
     """An RBM with symmetries. Each of its few derivatives is a sum over the group."""
 
     hold, _solve_on_samples = Tangent.hold, Tangent._solve_on_samples
+
+    def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
+        super().__init__(psi, distinct, weights)
+        self.chunk = max(1, min(self.chunk, 2**23 // psi.model.symmetries.n**2))
 
     def _rows(self, spins: jax.Array) -> jax.Array:
         v, t = self._factors(spins)
