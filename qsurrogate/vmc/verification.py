@@ -9,7 +9,6 @@ from qsurrogate import sampling
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch, draw
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
-from qsurrogate.vmc.samples import all_same
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State, batch_shapes
 from qsurrogate.vmc.tangents import tangent_type
@@ -74,7 +73,9 @@ def measure(key: jax.Array, setup: Setup, state: State, spread: float, batches: 
 def _energy(energies: jax.Array, log_weights: jax.Array, floor: jax.Array, power: jax.Array, spread: float) -> Estimate:
     # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
     unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
-    uniform = all_same(energies, jax.nn.softmax(log_weights, axis=None))
+    weights = jax.nn.softmax(log_weights, axis=None)
+    # In a state of nearly one configuration, the scatter says nothing about the others.
+    uniform = jnp.sum(weights, where=energies != energies.ravel()[weights.argmax()]) < 1 / energies.size
     return estimate(energies, log_weights, floor + jnp.where(uniform, unseen, 0))
 
 
