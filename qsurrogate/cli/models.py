@@ -42,7 +42,11 @@ def setup(options: argparse.Namespace, system: System, proposal: Proposal | None
         # Two filters with every symmetry serve a Heisenberg model best, and more with fewer an Ising model.
         whole = not lattice.periodic or (system.symmetric and hamiltonian.sector is not None)
         group = lattice.symmetries() if whole else lattice.translations()
-        alpha = max(6, 2 * len(group) / lattice.n) if options.alpha is None else options.alpha
+        alpha = (
+            max(6 if lattice.kind == "chain" else 4, 2 * len(group) / lattice.n)
+            if options.alpha is None
+            else options.alpha
+        )
         model, first = RBM(alpha, param_dtype=jnp.float32 if system.positive else jnp.complex64, symmetries=group), 1024
     else:
         real = system.positive and not hamiltonian.guess.any()

@@ -52,7 +52,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--alpha",
         type=_number(float, 0, 64),
-        help="an RBM's hidden units for each spin; default: 2, or 1 past 4096 states, or 6 to 24 if it is symmetric",
+        help="an RBM's hidden units for each spin; default: 2, or 1 past 4096 states, or 4 to 24 if it is symmetric",
     )
     group.add_argument("--max-steps", type=_number(int, 1), default=10_000, help="of all attempts; default: 10000")
     group.add_argument(
