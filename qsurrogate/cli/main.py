@@ -13,13 +13,14 @@ from qsurrogate.errors import DeviceError, InputError, SaveError
 NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, NOT_SAVED, INTERRUPTED = 1, 2, 3, 4, 130
 
 
-def _configure_jax() -> None:
+def _configure_jax(sharded: bool) -> None:
     import jax
 
     from qsurrogate.markov.sharding import use_devices
 
     jax.config.update("jax_enable_x64", True)
-    use_devices()
+    if sharded:
+        use_devices()
     # JAX would print a traceback for a device's error, which is reported below in one line.
     logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     if jax.config.values["jax_compilation_cache_dir"] is None:
@@ -35,7 +36,7 @@ def _configure_jax() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
-        _configure_jax()
+        _configure_jax(options.command == "run" and not options.backend)  # Each device would send its own jobs.
         return 0 if importlib.import_module(f"qsurrogate.cli.{options.command}").main(options) else NOT_CONVERGED
     except (InputError, DeviceError, SaveError) as error:
         print(f"qsurrogate: {error}", file=sys.stderr)

@@ -65,9 +65,10 @@ class Flips(NamedTuple):
         holds = [(up == (case > 0)[:, None, None]).all(0) for case in self.cases[1:]]
 
         def chosen(values: Any) -> jax.Array:
-            return functools.reduce(
-                lambda rest, pair: jnp.where(*pair, rest), zip(holds, values[1:], strict=True), values[0]
-            )
+            result = values[0]
+            for mask, value in zip(holds, values[1:], strict=True):
+                result = jnp.where(mask, value, result)
+            return result
 
         def multiply(ratios: jax.Array, block: Any) -> tuple[jax.Array, None]:
             def within(case: int) -> jax.Array:

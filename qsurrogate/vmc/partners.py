@@ -57,7 +57,7 @@ def _first_equal(rows: jax.Array, wanted: jax.Array) -> jax.Array:
     """
     numbers, slots = jnp.arange(len(rows), dtype=jnp.int32), 2 ** (2 * len(rows)).bit_length()
 
-    def settle(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def settle(carry: Any) -> Any:
         salt, waiting, firsts = carry
         slot = (hashed(rows.T, salt) & (slots - 1)).astype(jnp.int32)
         table = jnp.full(slots, len(rows) - 1, jnp.int32).at[jnp.where(waiting, slot, slots)].min(numbers, mode="drop")

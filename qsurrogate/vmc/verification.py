@@ -98,8 +98,8 @@ def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
     changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]
     singles = batch.rounding, batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
-    singles += (batch.extremes.outweigh(batch.log_norm(), jnp.sum(weights * batch.local_energies.real)),)
-    return (batch.local_energies[places], batch.log_weights, changes[places]), singles
+    missed = batch.extremes.outweigh(batch.log_norm(), jnp.sum(weights * batch.local_energies.real))
+    return (batch.local_energies[places], batch.log_weights, changes[places]), (*singles, missed)
 
 
 @jax.jit
