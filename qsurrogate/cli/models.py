@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate import vmc
 from qsurrogate.cli.systems import System
@@ -49,7 +50,7 @@ def setup(options: argparse.Namespace, system: System, proposal: Proposal | None
         )
         model, first = RBM(alpha, param_dtype=jnp.float32 if system.positive else jnp.complex64, symmetries=group), 1024
     else:
-        real = system.positive and not hamiltonian.guess.any()
+        real = system.positive and not np.asarray(hamiltonian.guess).any()  # JAX would look at the real part alone.
         model = RBM(
             (1 if large else 2) if options.alpha is None else options.alpha, param_dtype=float if real else complex
         )

@@ -43,6 +43,7 @@ def test_xxz_reaches_its_ground_state(delta, capsys):
     ("words", "name", "is_complex"),
     [
         ("tfim --lattice 3x3", "rbm", False),
+        ("tfim --field -1", "rbm", True),
         ("tfim --lattice 6x6 --field 3", "symmetric", False),
         ("heisenberg --lattice 10x10", "symmetric", False),
         ("heisenberg --lattice 6x6 --j2 0.5", "convnet", True),
