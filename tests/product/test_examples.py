@@ -65,7 +65,7 @@ BRIEF = {
     "run": "--max-steps 2",
     "scan": "--max-steps 2 --points 1",
     "tfim": "--sites 4 --samples 64",
-    "heisenberg": "--lattice 4,open --samples 64",
+    "heisenberg": "--lattice 8 --j2 0 --proposal quantum",
     "gaps": "--sizes 3 --instances 2",
     "--backend": "--backend fake_manila --estimate",
 }
