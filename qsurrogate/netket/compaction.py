@@ -1,6 +1,5 @@
 """An operator for NetKet's own drivers, whose local energies are those of `qs.vmc`."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -80,29 +79,26 @@ def _as(values: jax.Array, dtype: Any) -> jax.Array:
     return (values if jnp.issubdtype(dtype, jnp.complexfloating) else values.real).astype(dtype)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Kernel:
-    """Local energies as NetKet calls for them. Equal ones share their compiled code."""
+def _local_energies(
+    apply: Any, variables: Any, x: jax.Array, source: Compact, *, rbm: RBM | None, chunk_size: int | None = None
+) -> jax.Array:
+    hilbert, states = source.hilbert, x.reshape(-1, x.shape[-1])
 
-    rbm: RBM | None
+    def log_psi(variables: Any, spins: jax.Array) -> jax.Array:
+        rows = Distinct.all(spaces.to_states(hilbert, spins, x.dtype))
+        return rows.map(lambda some: apply(variables, some).reshape(len(some)), chunk_size or len(spins))
 
-    def __call__(self, apply: Any, variables: Any, x: jax.Array, source: Compact, chunk_size: Any = None) -> jax.Array:
-        hilbert, states = source.hilbert, x.reshape(-1, x.shape[-1])
-
-        def log_psi(variables: Any, spins: jax.Array) -> jax.Array:
-            rows = Distinct.all(spaces.to_states(hilbert, spins, x.dtype))
-            return rows.map(lambda some: apply(variables, some).reshape(len(some)), chunk_size or len(spins))
-
-        psi = Wavefunction(variables, Plain(log_psi), dtype=jnp.int8)
-        if self.rbm:
-            psi = Wavefunction(variables, self.rbm, spaces.levels(hilbert))
-        distinct = Distinct.of(spaces.to_spins(hilbert, states), source.operator.space.size)
-        logs, values = local_values(source.operator, psi, distinct)
-        return _as(values[distinct.places], common_type(source.dtype, logs)).reshape(x.shape[:-1])
+    psi = Wavefunction(variables, Plain(log_psi), dtype=jnp.int8)
+    if rbm:
+        psi = Wavefunction(variables, rbm, spaces.levels(hilbert))
+    distinct = Distinct.of(spaces.to_spins(hilbert, states), source.operator.space.size)
+    logs, values = local_values(source.operator, psi, distinct)
+    return _as(values[distinct.places], common_type(source.dtype, logs)).reshape(x.shape[:-1])
 
 
-def _kernel(state: Any) -> _Kernel:
-    return _Kernel(state.model if type(state.model) is RBM else None)
+def _kernel(state: Any) -> Any:
+    """Equal ones share their compiled code."""
+    return nk.jax.HashablePartial(_local_energies, rbm=state.model if type(state.model) is RBM else None)
 
 
 @nk.vqs.get_local_kernel.dispatch

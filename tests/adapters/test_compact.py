@@ -55,6 +55,7 @@ def test_gradients_are_netket_s(name, chunk_size, model):
     source = OPERATORS[name]().to_jax_operator()
     state = state_of(source.hilbert, model(kernel_init=LARGE, param_dtype=complex))
     state.chunk_size = chunk_size
+    np.testing.assert_allclose(state.expect(qs.netket.compact(source)).mean, state.expect(source).mean, atol=1e-12)
     got, expected = (state.expect_and_grad(operator)[1] for operator in (qs.netket.compact(source), source))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), got, expected)
 
