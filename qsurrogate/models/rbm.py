@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._random import drawn
-from qsurrogate.errors import InputError
+from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.phases import phased
 from qsurrogate.symmetries import Group
 
 Params = Mapping[str, jax.Array]
+
+_MAX_UNTIED = 2**24  # weights. Symmetries save parameters, but every hidden unit is still computed
 
 
 def visible_units(x: jax.Array) -> jax.Array:
@@ -107,6 +109,8 @@ class RBM(nn.Module):
             if group.n != n:
                 raise InputError(f"`symmetries` permute {group.n} sites, but the configurations have {n}.")
             visible, hidden = int(group.orbits().max()) + 1, -(-hidden // len(group))
+            if (count := n * hidden * len(group)) > _MAX_UNTIED:
+                raise TooLargeError(f"Untied, the RBM has {count} weights, and the limit is 2^24. Lower `alpha`.")
         a = self.param("a", self.visible_init, (visible,), dtype)
         b = self.param("b", self.hidden_init, (hidden,), dtype)
         w = self.param("W", self.kernel_init, (n, hidden), dtype)
