@@ -2,11 +2,10 @@
 
 python benchmarks/race.py [number of a pair ...]
 
-Every run has a process of its own and 512 samples. The goal is the energy that ours has after 100 steps, plus the
-error bar of one step. A run has reached it when the mean of its last ten sampled energies is as low.
+Every run has a process of its own, and takes 300 steps of 512 samples. Its level is the mean of its last 25 energies.
+The goal is the higher of the two final levels plus the error bar of one step, so both runs reach it.
 """
 
-import math
 import statistics
 import sys
 import time
@@ -19,14 +18,13 @@ from timing import apart, print_header, print_machine, print_row
 
 import qsurrogate as qs
 
-SAMPLES, STEPS, WINDOW, LIMIT = 512, 100, 10, 240
+SAMPLES, STEPS, WINDOW = 512, 300, 25
 
 
 class Pair(NamedTuple):
     system: str
     side: int
     network: str
-    rate: float  # NetKet's
 
     def __str__(self):
         return f"{self.system} {self.side}×{self.side}, {self.network}"
@@ -42,15 +40,15 @@ class Pair(NamedTuple):
 
 
 PAIRS = [
-    Pair("Ising", 6, "RBM", 0.02),
-    Pair("Ising", 12, "RBM", 0.02),
-    Pair("Heisenberg", 10, "RBM", 0.01),
-    Pair("Ising", 6, "ConvNet", 0.02),
-    Pair("Heisenberg", 6, "ConvNet", 0.012),
-    Pair("J1-J2", 6, "ConvNet", 0.012),
+    Pair("Ising", 6, "RBM"),
+    Pair("Ising", 12, "RBM"),
+    Pair("Heisenberg", 10, "RBM"),
+    Pair("Ising", 6, "ConvNet"),
+    Pair("Heisenberg", 6, "ConvNet"),
+    Pair("J1-J2", 6, "ConvNet"),
 ]
-# The shift, the momentum and the longest change of the parameters.
-SETTINGS = [(1e-3, 0.8, 0.3), (1e-2, 0.9, 0.1)]
+# NetKet's rate, shift, momentum and longest change of the parameters: the best of those tried on the 6×6 lattice.
+SETTINGS = {"RBM": (0.02, 1e-2, 0.9, 0.1), "ConvNet": (0.012, 1e-2, 0.9, 0.5)}
 
 
 def ours(pair):
@@ -68,13 +66,13 @@ def ours(pair):
     return record, float(info.error)
 
 
-def theirs(pair, setting, goal, limit):
+def theirs(pair):
     import netket as nk
     from training import netket_driver
 
     warnings.simplefilter("ignore")
     nk.config.netket_experimental_packed_kernel = pair.system != "Ising"
-    start, record, (shift, momentum, longest) = time.perf_counter(), [], setting
+    start, record, (rate, shift, momentum, longest) = time.perf_counter(), [], SETTINGS[pair.network]
     graph, model = nk.graph.Square(pair.side), pair.model()
     hilbert = nk.hilbert.Spin(0.5, pair.side**2, total_sz=None if pair.system == "Ising" else 0)
     if pair.system == "Ising":
@@ -98,39 +96,35 @@ def theirs(pair, setting, goal, limit):
         sampler_seed=0,
     )
     mode = "complex" if pair.system == "J1-J2" else "real"
-    advance = netket_driver(
-        hamiltonian, state, pair.rate, shift, longest, momentum=momentum, on_the_fly=False, mode=mode
-    )
-    while not reached(record, goal) and time.perf_counter() - start < limit:
+    advance = netket_driver(hamiltonian, state, rate, shift, longest, momentum=momentum, on_the_fly=False, mode=mode)
+    for _ in range(STEPS):
         advance()
         record.append((float(advance.driver._loss_stats.mean.real), time.perf_counter() - start))
     return record
 
 
-def reached(record, goal):
-    """The steps and seconds until then, or None."""
-    for count in range(WINDOW, len(record) + 1):
-        if np.mean([energy for energy, _ in record[count - WINDOW : count]]) <= goal:
-            return count, record[count - 1][1]
-    return None
+def levels(record):
+    """After each step from the 25th on."""
+    return np.convolve([energy for energy, _ in record], np.ones(WINDOW) / WINDOW, "valid")
 
 
 def compare(pair):
-    record, error = apart(ours, pair)
-    goal = np.mean([energy for energy, _ in record[-WINDOW:]]) + error
-    (steps, seconds), best, last = reached(record, goal), None, math.inf
-    for setting in SETTINGS:
-        found = apart(theirs, pair, setting, goal, best[1] if best else LIMIT)
-        best, last = reached(found, goal) or best, min(last, np.mean([energy for energy, _ in found[-WINDOW:]]))
-    peer = best or (f"stopped at {last:.3f}", float(LIMIT))
-    print_row(
-        pair, f"{goal:.3f}", steps, seconds, record[0][1], *peer, f"{'' if best else 'over '}{peer[1] / seconds:.1f}"
-    )
-    return peer[1] / seconds
+    (own, error), peer = apart(ours, pair), apart(theirs, pair)
+    goal = max(levels(own)[-1], levels(peer)[-1]) + error
+    cells, totals, rests = [], [], []
+    for record in (own, peer):
+        steps = WINDOW + int(np.argmax(levels(record) <= goal))
+        total, first = record[steps - 1][1], record[0][1]
+        cells += [f"{levels(record)[-1]:.3f}", steps, f"{total:.1f} ({first:.1f})"]
+        totals.append(total)
+        rests.append(total - first)
+    print_row(pair, *cells, *(ratios := (totals[1] / totals[0], rests[1] / rests[0])))
+    return ratios
 
 
 if __name__ == "__main__":
     print_machine("netket")
-    print_header("pair", "goal", "our steps", "seconds", "to the first step", "NetKet's steps", "seconds", "ratio")
+    columns = "steps to the goal", "seconds (to the first step)"
+    print_header("pair", "our final level", *columns, "NetKet's", *columns, "ratio", "after the first step")
     ratios = [compare(PAIRS[int(number)]) for number in sys.argv[1:] or range(len(PAIRS))]
-    print(f"\ngeometric mean {statistics.geometric_mean(ratios):.1f}")
+    print_row("geometric mean", *[""] * 6, *map(statistics.geometric_mean, zip(*ratios, strict=True)))

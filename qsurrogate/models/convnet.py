@@ -60,6 +60,8 @@ class ConvNet(nn.Module):
             kernel = self.param(
                 name, lambda key: spreads * drawn(jax.random.normal, key, (len(scales), h.shape[1]), dtype)
             )
+            if h.shape[2] == 1:  # A Jacobian's row. The other form's derivative would hold a kernel for each site.
+                return matmul(h[..., 0], kernel.T)[..., None]
             return matmul(jnp.broadcast_to(kernel, (n, *kernel.shape)), h)
 
         def convolved(name: str, h: jax.Array) -> jax.Array:

@@ -6,13 +6,14 @@ reached depends on ψ at its own partners, which its local energy evaluates anyw
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from qsurrogate import sampling
+from qsurrogate._compiling import LeanJit
 from qsurrogate._random import drawn, quick_key
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
@@ -49,16 +50,22 @@ class Batch(NamedTuple):
         return estimate(self.local_energies[self.distinct.places], self.log_weights, self.rounding)
 
 
-def draw(
-    key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: bool
-) -> tuple[Batch, sampling.State]:
-    """A batch and the sampler's next state. φ stays as it is unless `adapt`."""
-    found, sampler = chains(key, setup := setup.for_drawing(), variables, sampler, power, adapt)
-    return measured(key, setup, variables, found, power, sampler.ising), sampler
+def draws(
+    key: jax.Array, setup: Any, state: Any, count: int, adapt: bool = True
+) -> Iterator[tuple[Batch, sampling.State]]:
+    """Successive batches of a run's `state`, each with the sampler's next state.
+
+    φ adapts in the first alone, and only if `adapt`, so that all weights share one scale.
+    """
+    setup, sampler = setup.for_drawing(), state.sampler
+    for number in range(count):
+        own = jax.random.fold_in(key, number) if number else key
+        found, sampler = chains(own, setup, state.variables, sampler, state.power, adapt and not number)
+        yield measured(own, setup, state.variables, found, state.power, sampler.ising), sampler
 
 
-@jax.jit
-def joined(batches: list[Batch]) -> Batch:
+@LeanJit
+def joined(batches: tuple[Batch, ...]) -> Batch:
     """Successive batches of one state and one φ, as one with longer chains."""
 
     def of_samples(column: Callable[[Batch], jax.Array]) -> jax.Array:
@@ -74,7 +81,7 @@ def joined(batches: list[Batch]) -> Batch:
     return Batch(distinct, log_weights, sizes, energies, diagonal, floors.mean(), batches[0].extremes)
 
 
-@jax.jit
+@LeanJit
 def chains(
     key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
 ) -> tuple[sampling.Batch, sampling.State]:
@@ -88,7 +95,7 @@ def chains(
     return source.batch(key, sampler, variables, setup.chain_length, adapt)
 
 
-@jax.jit
+@LeanJit
 def measured(
     key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising
 ) -> Batch:

@@ -12,6 +12,11 @@ from qsurrogate.spins import packed
 _ON_CPU = 2**9
 
 
+def filled(rows: jax.Array, length: int) -> jax.Array:
+    """Made so long with copies of the first row. Zeros might not be a valid input."""
+    return jnp.concatenate([rows, jnp.repeat(rows[:1], length - len(rows), 0)])
+
+
 class Distinct(NamedTuple):
     spins: jax.Array  # (room, n): the first `used` rows are distinct, and the rest repeat one of them
     used: jax.Array
@@ -62,7 +67,7 @@ class Distinct(NamedTuple):
         if (count := -(-room // (chunk * device_count()))) == 1:
             return function(*arguments)
         size = whole_shares(-(-room // count))
-        padded = [jnp.concatenate([rows, jnp.repeat(rows[:1], count * size - room, 0)]) for rows in arguments]
+        padded = [filled(rows, count * size) for rows in arguments]
 
         @jax.checkpoint
         def one(start: jax.Array) -> Any:

@@ -12,7 +12,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.markov.chains import check_length
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.averages import averages, checked_operators
-from qsurrogate.vmc.batches import draw
+from qsurrogate.vmc.batches import draws
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import squared
 from qsurrogate.vmc.exact import MAX_ELEMENTS, check_summable, exact_energy
@@ -46,12 +46,10 @@ def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> 
     check_length(setup.n_chains, check_count("batches", batches) * setup.chain_length, setup.hamiltonian.n)
     if traced((setup, state)):
         setup, state = jax.lax.stop_gradient((setup, state))
-    sampler, parts = state.sampler, []
-    # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
-    for number in range(batches + 1):
-        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
-        parts += [(batch.distinct, batch.log_weights)] if number else []
-    spins, log_weights = _joined(parts)
+    parts = []
+    for batch, sampler in draws(key, setup, state, batches + 1):  # noqa: B007
+        parts.append((batch.distinct, batch.log_weights))
+    spins, log_weights = _joined(parts[1:])  # The batch in which φ adapts does not count.
     return sampling.Batch(spins, log_weights, setup.sampler.diagnostics(sampler), setup.hamiltonian.space)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from qsurrogate._random import hashed
 from qsurrogate.markov.sharding import on_each_device, whole_shares
 from qsurrogate.spins import packed, unpacked
-from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.distinct import Distinct, filled
 from qsurrogate.vmc.operators import Operator
 
 MOST_PARTNERS = 2**20  # on a device at a time; repeats are found among those
@@ -35,7 +35,7 @@ def partner_ratios(
         return diagonal, elements, jnp.exp(jnp.where(wanted, steps, -jnp.inf))
 
     count = len(spins)
-    even = tuple(jnp.concatenate([x, jnp.repeat(x[:1], whole_shares(count) - count, 0)]) for x in (spins, logs, live))
+    even = tuple(filled(column, whole_shares(count)) for column in (spins, logs, live))
     diagonal, elements, ratios = on_each_device(own_rows, None, even, (operator, psi))
     return diagonal[:count], elements[:count], ratios[:count]
 

@@ -42,9 +42,7 @@ class Search:
     doubt: str | None = None  # about it
     era: int = 0  # the attempt that first came to its energy
     over: bool = False
-    growth: tuple[tuple[int, int], ...] = (
-        (0, 1),
-    )  # each step from which steps took another number of batches, and that
+    growth: tuple[tuple[int, int], ...] = ((0, 1),)  # each change of the batches in a step: when, and to how many
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Search:

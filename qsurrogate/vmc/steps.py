@@ -9,12 +9,12 @@ import optax
 
 from qsurrogate import sampling
 from qsurrogate._checks import check_count, check_finite, traced
+from qsurrogate._compiling import LeanJit, meanwhile
 from qsurrogate._random import quick_key
 from qsurrogate.errors import TooLargeError
 from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc import watch
-from qsurrogate.vmc.batches import Batch, chains, draw, joined, measured
-from qsurrogate.vmc.compiling import meanwhile
+from qsurrogate.vmc.batches import Batch, chains, draws, joined, measured
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
 
@@ -71,12 +71,12 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
     jax.eval_shape(_update, key, setup, shapes, batch, shapes.sampler, 1.0)
     state = unsettled(key, setup, variables)
     with meanwhile(*([] if traced((key, setup, state)) else _later_parts(key, setup, state, batch))):
-        sampler = draw(jax.random.fold_in(key, 2), setup, state.variables, state.sampler, state.power, True)[1]
+        _, sampler = next(draws(jax.random.fold_in(key, 2), setup, state, 1))
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
 
 
 def batch_shapes(setup: Setup, state: State) -> Batch:
-    return jax.eval_shape(lambda x: draw(jax.random.key(0), setup, x.variables, x.sampler, x.power, True)[0], state)
+    return jax.eval_shape(lambda state: next(draws(jax.random.key(0), setup, state, 1))[0], state)
 
 
 def _later_parts(key: jax.Array, setup: Setup, state: State, batch: Batch) -> list[Any]:
@@ -92,12 +92,12 @@ def unsettled(key: jax.Array, setup: Setup, variables: Any) -> State:
     return _blank(key, setup, first_variables(key, setup) if variables is None else variables)
 
 
-@jax.jit
+@LeanJit
 def first_variables(key: jax.Array, setup: Setup) -> Any:
     return setup.initial_variables(jax.random.split(key)[0])
 
 
-@jax.jit
+@LeanJit
 def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
     chain_key = jax.random.split(key)[1]
     variables = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), variables)  # A Python number is weakly typed.
@@ -129,15 +129,11 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batche
         >>> round(float(info.energy), 2)
         -8.0
     """
-    sampler, parts = state.sampler, []
-    for number in range(check_count("batches", batches)):  # φ adapts in the first alone, so weights share one scale.
-        own_key = jax.random.fold_in(key, number) if number else key
-        batch, sampler = draw(own_key, setup, state.variables, sampler, state.power, not number)
-        parts.append(batch)
-    return _update(key, setup, state, joined(parts) if batches > 1 else batch, sampler, scale)
+    parts, samplers = zip(*draws(key, setup, state, check_count("batches", batches)), strict=True)
+    return _update(key, setup, state, joined(parts) if batches > 1 else parts[0], samplers[-1], scale)
 
 
-@jax.jit
+@LeanJit
 def _update(
     key: jax.Array, setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any
 ) -> tuple[State, Info]:

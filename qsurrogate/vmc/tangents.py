@@ -21,6 +21,7 @@ EASY_SYSTEM = 2**12  # equations that take about a second on a CPU
 MAX_SYSTEM = 2**14
 MAX_JACOBIAN = 2**29
 _EASY_JACOBIAN = 2**26
+_HALVED = 2**9  # rows and columns from which three products of half the size are worth their copies
 
 
 class Tangent:
@@ -255,7 +256,11 @@ def tangent_type(psi: Wavefunction) -> type[Tangent]:
 def _gram(rows: jax.Array) -> jax.Array:
     """rows · rows†. On a CPU real products are far quicker than complex ones, and two are enough."""
     if not jnp.iscomplexobj(rows):
-        return matmul(rows, rows.T)
+        if min(rows.shape) < _HALVED or rows.size > _EASY_JACOBIAN or device_count() > 1:
+            return matmul(rows, rows.T)
+        top, bottom = jnp.array_split(rows, 2)  # XLA does not know that the product is symmetric.
+        across = matmul(bottom, top.T)
+        return jnp.block([[_gram(top), across.T], [across, _gram(bottom)]])
     # In (x + y)xᵀ + (y − x)yᵀ the symmetric part is xxᵀ + yyᵀ, and the antisymmetric part is yxᵀ − xyᵀ.
     mixed = matmul(jnp.hstack([rows.real + rows.imag, rows.imag - rows.real]), jnp.hstack([rows.real, rows.imag]).T)
     return jax.lax.complex(mixed + mixed.T, mixed - mixed.T) / 2

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from qsurrogate._checks import check_count, check_range
+from qsurrogate._compiling import meanwhile
 from qsurrogate._host import own_errors
 from qsurrogate.errors import SaveError
 from qsurrogate.vmc import verification
 from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.checkpoints import Checkpoints
-from qsurrogate.vmc.compiling import meanwhile
 from qsurrogate.vmc.estimates import Estimate
 from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
 from qsurrogate.vmc.processes import catching_sigterm
@@ -30,9 +30,7 @@ class Result(NamedTuple):
     state: State  # the best that was verified
     energy: Estimate  # of that state, from new chains
     converged: bool
-    history: dict[
-        str, np.ndarray
-    ]  # for each step, each field of `Info`, the number of its "attempt", and its "batches"
+    history: dict[str, np.ndarray]  # for each step: the fields of `Info`, its "attempt" and its "batches"
     extrapolation: Extrapolation
     reason: str | None  # why the run has not converged
     attempts: tuple[Attempt, ...]

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate import sampling
+from qsurrogate._compiling import LeanJit
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc.batches import Batch, draw
+from qsurrogate.vmc.batches import Batch, draws
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State, batch_shapes
@@ -36,9 +37,8 @@ def verify(key: jax.Array, setup: Setup, state: State, spread: float) -> tuple[V
     """Measures `state`, whose sampler should be a new one. `spread` is that of H's diagonal at infinite temperature."""
     psi, sampler, parts = setup.wavefunction(state.variables), state.sampler, []
     direction = _zero(psi)
-    # φ adapts in the first batch, which does not count. It then stays, so that all weights share one scale.
-    for number in range(BATCHES + 1):
-        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, not number)
+    for number, (batch, sampler) in enumerate(draws(key, setup, state, BATCHES + 1)):  # noqa: B007
+        # The batch in which φ adapts does not count.
         parts += [_look(psi, batch, direction)] if number else []
         # The first half of the batches choose a direction, and the second half measure the slope along it.
         direction = _turned(psi, batch, direction) if number < BATCHES // 2 else direction
@@ -60,16 +60,18 @@ def lowered(setup: Setup, state: State) -> list[Any]:
 
 def measure(key: jax.Array, setup: Setup, state: State, spread: float, batches: int) -> Estimate:
     """The energy of a state that `verify` left its sampler to, from more `batches`."""
-    psi, sampler, parts = setup.wavefunction(state.variables), state.sampler, []
-    for number in range(batches):
-        batch, sampler = draw(jax.random.fold_in(key, number), setup, state.variables, sampler, state.power, False)
-        columns, singles = _look(psi, batch, _zero(psi))
-        parts.append(columns[:2])
-    energy = _energy(*map(jnp.hstack, zip(*parts, strict=True)), singles[0], state.power, spread)
+    parts = [_columns(batch) for batch, _ in draws(key, setup, state, batches, adapt=False)]
+    energies, log_weights, floors = zip(*parts, strict=True)
+    energy = _energy(jnp.hstack(energies), jnp.hstack(log_weights), floors[0], state.power, spread)
     return Estimate(*(value.item() for value in jax.device_get(energy)))
 
 
-@jax.jit
+@LeanJit
+def _columns(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return batch.local_energies[batch.distinct.places], batch.log_weights, batch.rounding
+
+
+@LeanJit
 def _energy(energies: jax.Array, log_weights: jax.Array, floor: jax.Array, power: jax.Array, spread: float) -> Estimate:
     # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
     unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
@@ -79,12 +81,12 @@ def _energy(energies: jax.Array, log_weights: jax.Array, floor: jax.Array, power
     return estimate(energies, log_weights, floor + jnp.where(uniform, unseen, 0))
 
 
-@jax.jit
+@LeanJit
 def _zero(psi: Wavefunction) -> jax.Array:
     return jnp.zeros_like(tangent_type(psi).ravel(psi)[0])
 
 
-@jax.jit
+@LeanJit
 def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
     weights, deviations = batch.deviations()
     tangent = tangent_type(psi)(psi, batch.distinct, weights)
@@ -92,17 +94,17 @@ def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
     return direction + (tangent.hold().solve(residuals, _SHIFT) if tangent.is_small() else tangent.pull(residuals))
 
 
-@jax.jit
+@LeanJit
 def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
     weights, distinct, places = batch.deviations()[0], batch.distinct, batch.distinct.places
     changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]
     singles = batch.rounding, batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
     missed = batch.extremes.outweigh(batch.log_norm(), jnp.sum(weights * batch.local_energies.real))
-    return (batch.local_energies[places], batch.log_weights, changes[places]), (*singles, missed)
+    return (*_columns(batch)[:2], changes[places]), (*singles, missed)
 
 
-@jax.jit
+@LeanJit
 def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ...]:
     energies, log_weights, changes = map(jnp.hstack, zip(*(columns for columns, _ in parts), strict=True))
     floors, lowest, witnesses, typical, missed = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))

@@ -135,6 +135,9 @@ def test_earlier_results_are_not_overwritten(setup, key, tmp_path):
 def test_a_checkpoint_of_an_earlier_format_opens(number, step, setup, key, tmp_path):
     folder = shutil.copytree(DATA / f"checkpoint-{number}", tmp_path / "run")
     saved = json.loads((folder / f"step_{step}/record/metadata").read_text())["progress"]["infos"]
+    loaded = vmc.load(folder)
+    assert loaded.history["energy"].tolist() == [row[0] for row in saved]
+    assert vmc.full_sum(setup, loaded.variables) == pytest.approx(min(row[0] for row in saved), abs=0.5)
     result = vmc.train(key, setup, checkpoint=folder)
     assert result.history["energy"][:step].tolist() == [row[0] for row in saved]
     assert result.history["energy"][step] == pytest.approx(saved[-1][0], abs=0.3)

@@ -10,7 +10,7 @@ from helpers import Table, close, needs_double
 import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.vmc import attempts, sectors
-from qsurrogate.vmc.batches import draw
+from qsurrogate.vmc.batches import draws
 
 N = 4
 STATES = qs.spins.FullSpace(N).states()
@@ -126,9 +126,8 @@ def test_samples_that_move_to_a_partner_have_exact_weights(power, key):
     setup = untabulated(ring(0.3, xy=0.6), target=vmc.Target(power))
     logs = jnp.asarray(np.random.default_rng(1).normal(size=(16, 2)) @ [1.2, 1j]).at[3].set(-30)
     state, totals = vmc.init(key, setup, logs), []
-    for part in jax.random.split(key, 400):
-        batch, sampler = draw(part, setup, logs, state.sampler, state.power, False)
-        state, index = state._replace(sampler=sampler), setup.hamiltonian.space.index(batch.distinct.spins)
+    for batch, _ in draws(key, setup, state, 400, adapt=False):
+        index = setup.hamiltonian.space.index(batch.distinct.spins)
         places = np.asarray(index)[batch.distinct.places].ravel()
         totals.append(np.bincount(places, np.exp(batch.log_weights).ravel(), 16))
     ratios = np.array(totals) / np.exp(2 * np.asarray(logs).real)

@@ -68,21 +68,8 @@ def test_a_run_from_before_there_was_a_choice_keeps_its_model():
 
 
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
-    points = result(
-        capsys,
-        "scan",
-        "lih",
-        "--start",
-        "1.45",
-        "--stop",
-        "2.6",
-        "--points",
-        "2",
-        "--restarts",
-        "1",
-        "--plot",
-        "curve.png",
-    )["points"]
+    words = "scan lih --start 1.45 --stop 2.6 --points 2 --restarts 1 --plot curve.png"
+    points = result(capsys, *words.split())["points"]
     for point, case in zip(points, REFERENCE["molecules_sto3g_hartree"], strict=False):
         assert 0 <= point["variational_energy"] - case["exact"] + 1e-8 < 1e-4
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
