@@ -28,8 +28,8 @@ class Lattice:
     Args:
         sides: one number for a chain, or two.
         triangular: adds the bond from (x, y) to (x + 1, y + 1) to a square lattice.
-        periodic: whether bonds wrap around. Each site then starts one bond in each direction, so along a side
-            of 2 a pair is joined twice.
+        periodic: whether bonds wrap around. Each site then starts one bond in each direction, so on a narrow
+            lattice a pair may be joined more than once.
 
     Example:
         >>> lattice = Lattice(4, 4)
@@ -47,6 +47,9 @@ class Lattice:
         sides = tuple(int(check_count("sites" if len(sides) == 1 else "sides", side, minimum=2)) for side in sides)
         if math.prod(sides) > MAX_SITES:
             raise TooLargeError(f"A lattice has {MAX_SITES} sites at most, but this one has {math.prod(sides)}.")
+        for name, flag in {"triangular": triangular, "periodic": periodic}.items():
+            if np.ndim(flag) or flag not in (False, True):
+                raise InputError(f"`{name}` must be True or False, for the whole lattice, but is {flag!r}.")
         vars(self).update(sides=sides, triangular=bool(triangular), periodic=bool(periodic))
 
     @classmethod
@@ -63,7 +66,7 @@ class Lattice:
             >>> Lattice.named("6x4,triangular,open") == Lattice(6, 4, triangular=True, periodic=False)
             True
         """
-        size, *words = (part.strip() for part in name.lower().split(","))
+        size, *words = (part.strip() for part in str(name).lower().split(","))
         if not re.fullmatch(r"\d{1,9}(\s*[x×]\s*\d{1,9})?", size) or not set(words) <= {"triangular", "open"}:
             raise InputError(f'A lattice is written like "32", "6x6", "6x6,triangular" or "8x4,open", unlike {name!r}.')
         sides = map(int, re.findall(r"\d+", size))

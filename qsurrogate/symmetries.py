@@ -19,9 +19,28 @@ def checked_permutations(symmetries: Any, n: int | None = None) -> np.ndarray:
     if maps.ndim != 2 or not maps.size or maps.dtype.kind not in "iuf":
         raise InputError("`symmetries` must hold permutations of the sites, one to a row.")
     n = maps.shape[1] if n is None else n
-    if maps.shape[1] != n or (np.sort(maps) != np.arange(n)).any():
+    if maps.shape[1] != n:
+        raise InputError(f"`symmetries` permute {maps.shape[1]} sites, but there are {n}.")
+    if (np.sort(maps) != np.arange(n)).any():
         raise InputError(f"Each row of `symmetries` must be a permutation of the sites 0 to {n - 1}.")
     return maps.astype(np.int32)
+
+
+def _closure(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All products of the rows, and a few rows that are enough to make them."""
+    identity = np.arange(n := given.shape[1], dtype=np.int32)
+    members, generators = {identity.tobytes(): identity}, [identity]
+    for generator in given:
+        if generator.tobytes() in members:
+            continue
+        generators.append(generator)
+        for member in (queue := list(members.values())):
+            for product in member[np.array(generators)]:
+                if members.setdefault(product.tobytes(), product) is product:
+                    queue.append(product)
+            if len(queue) * n > MAX_ENTRIES:
+                raise TooLargeError(f"`symmetries` generate more than {MAX_ENTRIES // n} permutations. Use fewer.")
+    return np.array(list(members.values())), np.array(generators)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,21 +55,8 @@ class Group:
         """All products of `symmetries`, in an order that does not depend on which generators were given."""
         if isinstance(symmetries, Group):
             return symmetries
-        given = checked_permutations(symmetries)
-        n = given.shape[1]
-        identity = np.arange(n, dtype=np.int32)
-        members, generators = {identity.tobytes(): identity}, []
-        for generator in given:
-            if generator.tobytes() in members:
-                continue
-            generators.append(generator)
-            for member in (queue := list(members.values())):
-                for product in member[np.array(generators)]:
-                    if members.setdefault(product.tobytes(), product) is product:
-                        queue.append(product)
-                if len(queue) * n > MAX_ENTRIES:
-                    raise TooLargeError(f"`symmetries` generate more than {MAX_ENTRIES // n} permutations. Use fewer.")
-        firsts, fixing = cls(n, np.unique(list(members.values()), axis=0).tobytes()).factors()
+        members = _closure(checked_permutations(symmetries))[0]
+        firsts, fixing = cls(n := members.shape[1], np.unique(members, axis=0).tobytes()).factors()
         return cls(n, firsts[:, fixing].tobytes())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -58,6 +64,10 @@ class Group:
 
     def __len__(self) -> int:
         return len(np.asarray(self))
+
+    def generators(self) -> np.ndarray:
+        """A few rows of which all are products."""
+        return _closure(np.asarray(self))[1]
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """One member for each image of site 0, and the members that fix it. The rows are `first[:, second]`."""

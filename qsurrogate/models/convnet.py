@@ -51,6 +51,8 @@ class ConvNet(nn.Module):
             raise InputError(f"`lattice` must be a `qs.Lattice` of {jnp.shape(x)[-1]} sites, but is {self.lattice!r}.")
         if not jnp.issubdtype(dtype := jax.dtypes.canonicalize_dtype(self.param_dtype), jnp.floating):
             raise InputError(f"`param_dtype` must be a real floating type, but is {self.param_dtype}.")
+        if self.positive and not self.invariant:
+            raise InputError("`invariant=False` acts on the phase, so it needs `positive=False`.")
         n, channels, around = self.lattice.n, check_count("channels", self.channels), self.lattice.surroundings()
         v = visible_units(x)
 

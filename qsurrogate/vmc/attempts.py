@@ -14,7 +14,7 @@ from qsurrogate.vmc.referee import Referee
 from qsurrogate.vmc.search import Attempt, Search, labelled
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import spreads
-from qsurrogate.vmc.starts import another_start
+from qsurrogate.vmc.starts import another_start, rival_guesses
 from qsurrogate.vmc.steps import Info, State, first_variables, init, step, unsettled
 from qsurrogate.vmc.stopping import CHECK_EVERY, level
 from qsurrogate.vmc.verification import BATCHES, Verified, measure, verify
@@ -101,15 +101,16 @@ class Runner:
     def _turned(self, run: Run) -> Run:
         """Ends the present attempt, and begins the next."""
         run = self.concluded(run, challenger=not run.search.leading and not run.search.plateau)
-        search = self.referee(run.search, run.done).following(self._sectors)
+        rivals = rival_guesses(self.setup, run.best) if self.restarts else []
+        search = self.referee(run.search, run.done).following(len(rivals), self._sectors)
         if search.over:
             return run._replace(search=search)
         key, kind = jax.random.fold_in(self.keys["attempt"], run.done), search.now.kind
         # Noise breaks the symmetry of a start, which helps some problems and traps others. So restarts take turns.
-        kicks = (search.count("restart") - 1) % 3 if kind == "restart" else 1
-        variables = (
-            run.best if kind in ("retry", "close") else another_start(key, self.setup, self.variables, run.best, kicks)
-        )
+        kicks = (search.count("restart") - 1) % 3 if kind == "restart" else int(kind == "sector")
+        guess, variables = None if (number := search.rival()) is None else rivals[number], run.best
+        if kind not in ("retry", "close"):
+            variables = another_start(key, self.setup, self.variables, run.best, kicks, guess)
         return run._replace(state=unsettled(key, self.setup, on_mesh(variables)), search=search)
 
     def concluded(self, run: Run, challenger: bool) -> Run:

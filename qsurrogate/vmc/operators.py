@@ -27,6 +27,7 @@ class Operator(Pytree):
         sector: the configurations that it acts among; None for all of them.
         levels: the values that a model receives for spin +1 and for spin −1.
         guess: g of a product state log ψ = g·v from which an RBM starts.
+        rivals: other such g, of shape (count, n), that `train` tries too.
         hermitian: whether it is, if that is known.
         presumed: whether a preset chose the sector. It is then dropped beside an operator that does not share it.
         reopened: whether arithmetic may have moved the ground state out of that sector, so that all are searched.
@@ -42,6 +43,7 @@ class Operator(Pytree):
     sector: Sector | None = static(default=None, kw_only=True)
     levels: tuple[int, int] = static(default=(1, -1), kw_only=True)
     guess: Any = dataclasses.field(default=None, kw_only=True)
+    rivals: Any = dataclasses.field(default=None, kw_only=True)
     hermitian: bool | None = static(default=None, kw_only=True)
     presumed: bool = static(default=False, kw_only=True)
     reopened: bool = static(default=False, kw_only=True)
@@ -206,7 +208,7 @@ class Product(Confined):
 
 
 def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
-    """The sector, levels and guess of a combination of the two."""
+    """The sector, levels and guesses of a combination of the two."""
     if left.n != right.n:
         raise InputError(f"Operators on {left.n} and on {right.n} spins cannot be combined.")
     fixed = {operator.sector for operator in (left, right) if operator.sector and not operator.presumed}
@@ -219,6 +221,7 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
         "reopened": presumed and (left.reopened or right.reopened),
         "levels": left.levels if right.levels == (1, -1) else right.levels,
         "guess": right.guess if left.guess is None else left.guess,
+        "rivals": right.rivals if left.guess is None else left.rivals,
     }
 
 

@@ -46,15 +46,16 @@ def xxz(sites: int | Lattice, delta: Any, *, sector: Sector | None = None) -> Pa
         delta = delta * jnp.where(polarised, jnp.nan, 1)
     home = sector or (Sector(n, 0 if not traced(polarised) and polarised else n // 2) if known else None)
     terms = [(f"{p}{i} {p}{j}", delta if p == "Z" else 1) for i, j in lattice.bonds() for p in "XYZ"]
-    guess = 0.5j * (pitch * np.arange(n) % (2 * math.pi) if ring else _helix(lattice, 0))
-    return PauliSum.of(terms, n, sector=home, guess=guess).replace(presumed=known and not sector)
+    guesses = {"guess": jnp.asarray(0.5j * (pitch * np.arange(n) % (2 * math.pi)))} if ring else _guesses(lattice, 0)
+    return PauliSum.of(terms, n, sector=home).replace(presumed=known and not sector, **guesses)
 
 
 def heisenberg(sites: int | Lattice, j2: Any = 0) -> PauliSum:
     """H = Σ σ·σ over nearest neighbours, plus J2 times that over the next nearest, in Pauli matrices.
 
-    It acts at the least magnetisation, where every multiplet has a member. The guess is the spin helix that suits
-    the lattice: Marshall's sign on a chain or a square lattice, 120° on a triangular one, and stripes at large J2.
+    It acts at the least magnetisation, where every multiplet has a member. The guess is Marshall's sign where that
+    holds. Elsewhere it is the spin helix of least classical energy that fits the lattice, such as 120° or stripes,
+    and the collinear orders are its rivals.
 
     Args:
         sites: a `qs.Lattice`, or the number of sites of a ring.
@@ -71,8 +72,8 @@ def heisenberg(sites: int | Lattice, j2: Any = 0) -> PauliSum:
     lattice, varies = _lattice(sites), traced(_real("j2", j2))
     couplings = [(1, 1), (2, j2)] if varies or j2 else [(1, 1)]
     terms = [(f"{p}{i} {p}{j}", value) for order, value in couplings for i, j in lattice.bonds(order) for p in "XYZ"]
-    guess = 0.5j * _helix(lattice, 0 if varies or j2 <= _SAME_SIGNS[lattice.kind] else float(j2))
-    return PauliSum.of(terms, lattice.n, sector=Sector(lattice.n, lattice.n // 2), guess=guess).replace(presumed=True)
+    guesses = _guesses(lattice, 0 if varies or j2 <= _SAME_SIGNS[lattice.kind] else float(j2))
+    return PauliSum.of(terms, lattice.n, sector=Sector(lattice.n, lattice.n // 2)).replace(presumed=True, **guesses)
 
 
 def has_sign_rule(lattice: Lattice, j2: float) -> bool:
@@ -81,15 +82,21 @@ def has_sign_rule(lattice: Lattice, j2: float) -> bool:
     return bool(np.diff(colours[lattice.bonds()]).all()) and j2 <= _SAME_SIGNS[lattice.kind]
 
 
-def _helix(lattice: Lattice, j2: float) -> np.ndarray:
-    """The angle of each spin in the planar helix of least classical energy."""
-    periods = lattice.sides if lattice.periodic else (24,) * len(lattice.sides)
-    turns = np.array(list(np.ndindex(periods))) / periods
+def _guesses(lattice: Lattice, j2: float) -> dict[str, Any]:
+    """The guess and its rivals. Quantum spins favour collinear order, since a singlet needs opposite phases."""
+    # Marshall's pattern comes last.
+    collinear = math.pi * (np.array(list(np.ndindex((2,) * len(lattice.sides))))[1:] @ lattice.positions.T % 2)
     if has_sign_rule(lattice, j2):
-        return math.pi * (lattice.positions.sum(1) % 2)
-    angles = 2 * math.pi * (lattice.positions @ turns.T % 1)
-    first, second = (np.cos(np.diff(angles[lattice.bonds(order)], axis=1)).sum((0, 1)) for order in (1, 2))
-    return angles[:, np.argmin((first + j2 * second).round(6))]
+        return {"guess": jnp.asarray(0.5j * collinear[-1])}
+    periods = lattice.sides if lattice.periodic else (24,) * len(lattice.sides)
+    helices = 2 * math.pi * (np.array(list(np.ndindex(periods))) / periods @ lattice.positions.T % 1)
+    first, second = (np.cos(np.diff(helices[:, lattice.bonds(order)])).sum((1, 2)) for order in (1, 2))
+    orders = np.vstack([helices[np.argmin((first + j2 * second).round(6))], collinear])
+    # Of those that a rotation or a reflection turns into each other, one is enough.
+    images = np.cos(np.diff(orders[:, lattice.point_group()[:, lattice.bonds()]])).round(6)[..., 0]
+    distinct = np.unique([np.unique(rows, axis=0)[0] for rows in images], axis=0, return_index=True)[1]
+    guess, *rivals = 0.5j * orders[np.sort(distinct)]
+    return {"guess": jnp.asarray(guess), "rivals": jnp.asarray(np.array(rivals)) if rivals else None}
 
 
 def transverse_ising(sites: int | Lattice, field: Any) -> PauliSum:
@@ -119,7 +126,7 @@ def _lattice(sites: int | Lattice) -> Lattice:
 
 
 def _real(name: str, value: Any) -> Any:
-    if np.ndim(value) or np.iscomplexobj(value):
+    if np.ndim(value) or not (traced(value) or np.asarray(value).dtype.kind in "biuf") or np.iscomplexobj(value):
         raise InputError(f"`{name}` must be one real number, but is {value!r}.")
     check_finite(name, value)
     return value

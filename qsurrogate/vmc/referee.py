@@ -181,11 +181,15 @@ class Referee(NamedTuple):
 
     def agreeing(self) -> int:
         return sum(
-            a.outcome == "same" and a.kind in ("sector", "restart") for a in self.search.attempts[self.search.era :]
+            a.outcome == "same" and a.kind in ("rival", "sector", "restart")
+            for a in self.search.attempts[self.search.era :]
         )
 
-    def following(self, sectors: Callable[[Verified, list[Any]], list[Any]]) -> Search:
-        """With the next attempt, if one is needed. `sectors` lists those beside a state that have not been tried."""
+    def following(self, rivals: int, sectors: Callable[[Verified, list[Any]], list[Any]]) -> Search:
+        """With the next attempt, if one is needed.
+
+        There are so many rival guesses. `sectors` lists those beside a state that have not been tried.
+        """
         search, done = self.search, len(self.infos)
         fresh = search.changed(plateau=None, end=None, trouble=None, record=None, leading=False)
 
@@ -197,6 +201,8 @@ class Referee(NamedTuple):
         if search.doubt and search.count("retry", search.era) < _RETRIES:
             return begun("retry", leading=True)
         if self.restarts:
+            if search.count("rival") < rivals:
+                return begun("rival")
             if targets := sectors(search.best, [attempt.target for attempt in search.attempts if attempt.target]):
                 return begun("sector", targets[0])
             if search.count("restart") < self.restarts and self.agreeing() < _AGREEING * (2 if search.doubt else 1):

@@ -14,6 +14,7 @@ class Attempt(NamedTuple):
     """One descent of a run. `kind` is how it began:
 
     - "start": from the run's own start.
+    - "rival": from another guess than the Hamiltonian's own.
     - "sector": from another start, with a penalty outside the sector of the configuration `target`.
     - "restart": from another start.
     - "retry": from the best state, which raised a doubt, with a new optimiser.
@@ -73,6 +74,11 @@ class Search:
         if self.plateau is None or self.end is None:
             return size
         return size * (self.end - number) / (self.end - self.plateau)
+
+    def rival(self) -> int | None:
+        """The number of the rival guess that the present attempt starts from: its own, or else the last that won."""
+        tried = [attempt for attempt in self.attempts if attempt.kind == "rival"]
+        return max((n for n, x in enumerate(tried) if x is self.now or x.outcome == "best"), default=None)
 
     def count(self, kind: str, since: int = 0) -> int:
         return sum(attempt.kind == kind for attempt in self.attempts[since:])

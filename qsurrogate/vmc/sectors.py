@@ -13,9 +13,8 @@ import numpy as np
 
 from qsurrogate.ising import matmul
 from qsurrogate.vmc.operators import Operator
-from qsurrogate.vmc.spreads import probes
+from qsurrogate.vmc.spreads import probed_moves
 
-_PROBED = 2**24  # entries of partners that are read
 _MOST = 4  # neighbouring sectors that are tried
 _MOVES = 1024  # that are looked at to find them
 
@@ -43,16 +42,10 @@ class Pull(NamedTuple):
         return (*np.round(self.sums @ down, 3).tolist(), *(self.parities @ down % 2).tolist())
 
 
-_split = jax.jit(lambda operator, spins: operator.split(spins))
-
-
 def no_pull(hamiltonian: Operator) -> Pull | None:
     """A `Pull` of no strength, or None if the Hamiltonian connects its whole space."""
     space, n = hamiltonian.space, hamiltonian.n
-    spins = np.asarray(probes(space))[: max(8, _PROBED // (hamiltonian.width * n))]
-    _, others, elements = jax.device_get(_split(hamiltonian, spins))
-    rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
-    steps = np.unique(((others[rows, places] - spins[rows]) // 2).view(f"V{n}")).view(np.int8).reshape(-1, n)
+    steps = np.unique(probed_moves(hamiltonian)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
     fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
     known = np.vstack([steps, fixed], dtype=float)
     values, vectors = np.linalg.eigh(known.T @ known)

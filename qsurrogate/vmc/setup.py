@@ -186,4 +186,4 @@ def _symmetries(model: Any, n: int) -> Any:
     """Permutations that are known to leave |ψ| as it is, or None."""
     if isinstance(model, ConvNet) and model.invariant and isinstance(model.lattice, Lattice) and model.lattice.n == n:
         return model.lattice.translations() if model.lattice.periodic else None
-    return model.symmetries if isinstance(model, RBM) else None
+    return model.symmetries.generators() if isinstance(model, RBM) and model.symmetries else None

@@ -1,4 +1,4 @@
-"""The size of an operator, from fixed random configurations."""
+"""What fixed random configurations show of an operator."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.operators import Operator
 
 _COUNT = 256
+_READ = 2**24  # entries of partners
 
 
 def probes(space: Space) -> jax.Array | np.ndarray:
@@ -25,6 +26,17 @@ def probes(space: Space) -> jax.Array | np.ndarray:
 @jax.jit
 def _drawn(space: Space) -> jax.Array:
     return replicated(space.random(quick_key(jax.random.key(0)), _COUNT))
+
+
+_split = jax.jit(lambda operator, spins: operator.split(spins))
+
+
+def probed_moves(operator: Operator) -> tuple[np.ndarray, np.ndarray]:
+    """Some (v' − v) / 2 of shape (moves, n), and their ⟨v|H|v'⟩, none of which is zero."""
+    spins = np.asarray(probes(operator.space))[: max(8, _READ // (operator.width * operator.n))]
+    _, others, elements = jax.device_get(_split(operator, spins))
+    rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
+    return (others[rows, places] - spins[rows]) // 2, elements[rows, places]
 
 
 @jax.jit

@@ -4,11 +4,15 @@ import itertools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate.models.convnet import ConvNet
+from qsurrogate.models.phases import phases_of
+from qsurrogate.models.rbm import RBM
 from qsurrogate.models.wavefunction import Plain, Wavefunction
 from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.spreads import probes
+from qsurrogate.vmc.spreads import probed_moves, probes
 from qsurrogate.vmc.steps import first_variables
 
 _SCALES = np.geomspace(1e-5, 1, 40).tolist()  # of the noise in each parameter
@@ -19,12 +23,37 @@ _LEAST = 0.2  # kicks of such a start, so that its noise outweighs what is left 
 _evaluated = jax.jit(Wavefunction.__call__)
 
 
-def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int) -> Any:
+def rival_guesses(setup: Setup, variables: Any) -> list[np.ndarray]:
+    """Guesses to try beside the Hamiltonian's own, for a model that has these `variables`.
+
+    Wrong phases can put a start into a symmetry sector that no step leaves, and every restart with it.
+    """
+    hamiltonian = setup.hamiltonian
+    free = type(setup.model) is RBM and not setup.model.symmetries and np.iscomplexobj(variables["params"]["a"])
+    if setup.variables or not np.iscomplexobj(hamiltonian.guess) or not (free or _has_phases(setup, variables)):
+        return []
+    guess, (steps, elements) = np.asarray(hamiltonian.guess), probed_moves(hamiltonian)
+    if np.allclose(elements * np.exp(2j * (steps @ guess.imag)), -abs(elements), 1e-3, 0):
+        return []  # By Perron and Frobenius, these are the phases of a ground state.
+    # With no phases at all a start lies at a maximum, from which a model that trains them falls to any side.
+    return [*np.asarray([] if hamiltonian.rivals is None else hamiltonian.rivals), *[guess.real + 0j] * free]
+
+
+def _has_phases(setup: Setup, variables: Any) -> bool:
+    return isinstance(setup.model, RBM | ConvNet) and phases_of(variables) is not None
+
+
+def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int, guess: Any = None) -> Any:
     """Random variables of the types of `like`, with as much more noise as makes so many `kicks`.
 
     A model that cannot make any takes those that it came with, or the run's `own`. They may be trained, so they
     are scaled down until ψ is nearly flat. If scaling does not flatten it, noise of their own size replaces them.
+    A `guess` stands in for the Hamiltonian's.
     """
+    if guess is not None:
+        hamiltonian = setup.hamiltonian.replace(guess=jnp.asarray(guess, setup.hamiltonian.guess.dtype))
+        setup = setup.replace(hamiltonian=hamiltonian, table=setup.table)
+        like = first_variables(key, setup) | {"params": like["params"]}
     plain, spins = isinstance(setup.model, Plain), probes(setup.hamiltonian.space)
     psi, start = setup.wavefunction(like), setup.wavefunction(own if plain else first_variables(key, setup))
     rng, root = np.random.default_rng(np.asarray(jax.random.key_data(key))), spins.shape[1] ** 0.5

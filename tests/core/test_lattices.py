@@ -91,7 +91,9 @@ def test_frustrated_lattices_have_a_helix_and_no_sign_rule():
         (lambda: qs.Lattice(10**5, 10**5), TooLargeError, "1024"),
         (lambda: qs.RBM(symmetries=[[0, 0, 1]]), InputError, "permutation"),
         (lambda: qs.RBM(symmetries=[1, 0]), InputError, "one to a row"),
-        (lambda: vmc.Setup.of(vmc.xxz(4, 1), qs.RBM(symmetries=[[1, 0]])), InputError, "0 to 3"),
+        (lambda: vmc.Setup.of(vmc.xxz(4, 1), qs.RBM(symmetries=[[1, 0]])), InputError, "2 sites, but there are 4"),
+        (lambda: qs.Lattice(4, 4, periodic=(True, False)), InputError, "whole lattice"),
+        (lambda: vmc.heisenberg(4, None), InputError, "one real number"),
         (lambda: vmc.Setup.of(vmc.xxz(4, 1), qs.RBM(), n_samples=64, max_samples=32), InputError, "max_samples"),
     ],
 )

@@ -11,6 +11,8 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.vmc import attempts, sectors
 from qsurrogate.vmc.batches import draws
+from qsurrogate.vmc.starts import another_start, rival_guesses
+from qsurrogate.vmc.steps import first_variables
 
 N = 4
 STATES = qs.spins.FullSpace(N).states()
@@ -54,12 +56,32 @@ def test_an_eigenstate_that_is_not_the_lowest_is_left(field, level, key):
 
 @needs_double
 def test_restarts_that_are_not_finite_do_not_lose_the_result(key, monkeypatch):
-    monkeypatch.setattr(attempts, "another_start", lambda key, setup, own, like, kicks: like * np.nan)
+    monkeypatch.setattr(attempts, "another_start", lambda key, setup, own, like, *_: like * np.nan)
     setup = untabulated(ring(0.5))
     start = logs_of(np.linalg.eigh(vmc.sparse_matrix(setup.hamiltonian).toarray())[1][:, 0])
     result = vmc.train(key, setup, start)
     assert above(setup, result) < 1e-4
     assert "no other attempt" in result.reason
+
+
+@needs_double
+@pytest.mark.optimised
+def test_a_guess_with_the_wrong_signs_is_challenged(key):
+    """Each rung of this ladder keeps its total spin. The guess makes triplets, and the ground state has singlets."""
+    setup = vmc.Setup.of(vmc.heisenberg(qs.Lattice(2, 6, triangular=True)), qs.RBM(2))
+    result = vmc.train(key, setup, restarts=1)
+    assert result.converged and above(setup, result) < 1e-2
+    assert result.attempts[0].energy > -30 > -35.99 > result.attempts[1].energy
+    assert result.attempts[1].kind == "rival"
+
+
+def test_rival_guesses_reach_a_fixed_sign_rule_and_only_where_signs_are_open(key):
+    ladder = qs.Lattice(2, 4)
+    for j2, count in [(0, 0), (1, 2)]:
+        setup = vmc.Setup.of(2 * vmc.heisenberg(ladder, j2), qs.RBM(symmetries=ladder.translations()))
+        variables = first_variables(key, setup)
+        assert len(guesses := rival_guesses(setup, variables)) == count
+    close(another_start(key, setup, None, variables, 0, guesses[1])["sign_rule"]["phases"], guesses[1].imag)
 
 
 def test_sectors_are_found_only_where_the_user_left_them_open():
