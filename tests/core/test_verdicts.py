@@ -80,7 +80,8 @@ def test_rival_guesses_reach_a_fixed_sign_rule_and_only_where_signs_are_open(key
     for j2, count in [(0, 0), (1, 2)]:
         setup = vmc.Setup.of(2 * vmc.heisenberg(ladder, j2), qs.RBM(symmetries=ladder.translations()))
         variables = first_variables(key, setup)
-        assert len(guesses := rival_guesses(setup, variables)) == count
+        guesses = rival_guesses(setup, variables)
+        assert len(guesses) == count
     close(another_start(key, setup, None, variables, 0, guesses[1])["sign_rule"]["phases"], guesses[1].imag)
 
 
