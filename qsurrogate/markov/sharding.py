@@ -63,6 +63,11 @@ def on_each_device(function: Callable[[Any, Any, Any], Any], key: Any, split: An
     )(key, split, whole)
 
 
+def placed_like(like: jax.Array, values: Any) -> jax.Array:
+    """`values` from the host, laid out as `like` is. JAX would compile anew for another layout."""
+    return jax.device_put(values, like.sharding if like.committed else None)
+
+
 def on_mesh(tree: Any) -> Any:
     """Copies to every device the leaves that are not on the mesh yet. JAX would compile anew for those."""
 

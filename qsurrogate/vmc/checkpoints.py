@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.core import meta
 
 from qsurrogate._pytree import named_leaves
 from qsurrogate.errors import InputError, SaveError
+from qsurrogate.markov.sharding import placed_like
 from qsurrogate.vmc import identity, migrations
 from qsurrogate.vmc.attempts import Run, Runner
 from qsurrogate.vmc.processes import of_each
@@ -139,7 +139,10 @@ class Checkpoints:
         if not all(name.startswith(_SAMPLER) for name in unfit):
             self._refuse(["model, optimiser or precision"])
         # If the sampler's arrays come from another version or other devices, the next step learns them again.
-        leaves = [fresh[name] if unfit and name.startswith(_SAMPLER) else jnp.asarray(stored[name]) for name in fresh]
+        leaves = [
+            leaf if unfit and name.startswith(_SAMPLER) else placed_like(leaf, stored[name])
+            for name, leaf in fresh.items()
+        ]
         self.runner.infos = progress["infos"]
         return _from_leaves(like, leaves)
 

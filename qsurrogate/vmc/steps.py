@@ -104,7 +104,7 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
     psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
     start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
-    watched = start[2].chains.spins[np.arange(watch.PLACES) % setup.n_chains]
+    watched = replicated(start[2].chains.spins[np.arange(watch.PLACES) % setup.n_chains])
     return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32), watched)
 
 
@@ -158,6 +158,7 @@ def _update(
     # After a collapse, the samples show where it was.
     culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]
     power = setup.target.next_power(state.power, batch.distinct.used.astype(float) / batch.log_weights.size)
+    listed = jnp.where(sound, watched.spins[: watch.PLACES], state.watched.at[watch.PLACES // 2 :].set(culprits))
     new = State(
         variables,
         optimizer,
@@ -166,6 +167,6 @@ def _update(
         jnp.where(sound, ceiling, jnp.inf).astype(state.ceiling.dtype),
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
         jnp.where(sound, power, state.power),
-        jnp.where(sound, watched.spins[: watch.PLACES], state.watched.at[watch.PLACES // 2 :].set(culprits)),
+        replicated(listed),
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

@@ -60,10 +60,12 @@ def main():
     restarts = 2 - jax.process_count()  # Steps are slow where processes share two cores.
     with contextlib.suppress(SystemExit):
         qs.vmc.train(key, setup, restarts=restarts, checkpoint=sys.argv[1], callback=terminate)
-    steps = []
+    steps, compiled = [], []
+    jax.monitoring.register_event_duration_secs_listener(lambda _, __, fun_name=None, **___: compiled.append(fun_name))
     trained = qs.vmc.train(
         key, setup, restarts=restarts, checkpoint=sys.argv[1], callback=lambda done, info: steps.append(done)
     )
+    assert not {"jit(chains)", "jit(measured)", "jit(_update)"} & set(compiled)
     result["resumed at"] = steps[0]
     result["trained"] = trained.energy.mean, trained.state.sampler.chains.spins.addressable_shards[0].data.shape
     print(json.dumps(result))

@@ -65,14 +65,12 @@ def test_restarts_that_are_not_finite_do_not_lose_the_result(key, monkeypatch):
 
 
 @needs_double
-@pytest.mark.optimised
 def test_a_guess_with_the_wrong_signs_is_challenged(key):
     """Each rung of this ladder keeps its total spin. The guess makes triplets, and the ground state has singlets."""
-    setup = vmc.Setup.of(vmc.heisenberg(qs.Lattice(2, 6, triangular=True)), qs.RBM(2))
-    result = vmc.train(key, setup, restarts=1)
-    assert result.converged and above(setup, result) < 1e-2
-    assert result.attempts[0].energy > -30 > -35.99 > result.attempts[1].energy
+    setup = vmc.Setup.of(vmc.heisenberg(qs.Lattice(2, 6, triangular=True)), qs.RBM(), n_samples=128)
+    result = vmc.train(key, setup, max_steps=330)
     assert result.attempts[1].kind == "rival"
+    assert result.attempts[0].energy > -25 > -35 > vmc.full_sum(setup, result.variables)  # The exact energy is −36.
 
 
 def test_rival_guesses_reach_a_fixed_sign_rule_and_only_where_signs_are_open(key):

@@ -67,6 +67,7 @@ def test_a_run_from_before_there_was_a_choice_keeps_its_model():
     assert models.name(options, systems.system(options)) == "rbm"
 
 
+@pytest.mark.optimised
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
     words = "scan lih --start 1.45 --stop 2.6 --points 2 --restarts 1 --plot curve.png"
     points = result(capsys, *words.split())["points"]
