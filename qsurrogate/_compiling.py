@@ -13,10 +13,13 @@ _LEAN = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "tree_re
 
 
 class LeanJit:
-    """`jax.jit` for a program of hundreds of small kernels. On a CPU it compiles a quarter sooner, and runs as fast."""
+    """`jax.jit` for a program of hundreds of small kernels, which on a CPU then compiles a quarter sooner.
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._usual, self._lean = jax.jit(function, **options), jax.jit(function, compiler_options=_LEAN, **options)
+    A large network may run a quarter more slowly, so it is not for a program in which one takes most of the time.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._usual, self._lean = jax.jit(function), jax.jit(function, compiler_options=_LEAN)
         functools.update_wrapper(self, function)
 
     def _chosen(self) -> Any:

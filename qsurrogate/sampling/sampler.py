@@ -12,7 +12,6 @@ from jax.tree_util import Partial
 
 from qsurrogate import markov
 from qsurrogate._checks import check_count, check_finite, check_range, checked_edges, checked_log_psi, traced
-from qsurrogate._compiling import LeanJit
 from qsurrogate._host import own_errors
 from qsurrogate._promotion import product, promoted
 from qsurrogate._pytree import Pytree, static
@@ -358,7 +357,7 @@ def _with_standard_key(moves: Callable[..., Any], key: jax.Array, spins: jax.Arr
     return moves(standard_key(key), spins)
 
 
-_batch = LeanJit(Sampler.batch, static_argnums=4)
+_batch = jax.jit(Sampler.batch, static_argnums=4)
 
 
 @jax.jit

@@ -95,7 +95,7 @@ def chains(
     return source.batch(key, sampler, variables, setup.chain_length, adapt)
 
 
-@LeanJit
+@jax.jit
 def measured(
     key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising
 ) -> Batch:
