@@ -68,8 +68,23 @@ def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: 
         n += n % 2
         sector, order = Sector((n // 2, n // 2), electrons), np.argsort(np.arange(n) % 2, kind="stable")
     terms = source.terms if isinstance(source, of.QubitOperator) else _jordan_wigner(source, order)
-    guess = LEAN * _lowest_determinant(terms, sector) if molecular and sector else None
+    guess = LEAN * lowest_determinant(*_diagonal(terms, n), sector) if molecular and sector else None
     return PauliSum.of(terms, n, sector=sector, guess=guess)
+
+
+def from_tables(constant: float, one_body: np.ndarray, two_body: np.ndarray, electrons: Any) -> PauliSum:
+    """`operator` of the tables that `Integrals` has."""
+    import openfermion
+
+    m = one_body.shape[-1]
+    one, two = np.zeros((m, 2) * 2), np.zeros((m, 2) * 4)
+    same, mixed, other = two_body
+    for (s, t), block in {(0, 0): same, (0, 1): mixed, (1, 0): mixed.T, (1, 1): other}.items():
+        one[:, s, :, s] = one_body[s]
+        # OpenFermion's entry (p, q, r, s) multiplies a†p a†q ar as, which is (ps|qr)/2.
+        two[:, s, :, t, :, t, :, s] = block.transpose(0, 2, 3, 1) / 2
+    tensors = one.reshape((2 * m,) * 2), two.reshape((2 * m,) * 4)
+    return operator(openfermion.InteractionOperator(constant, *tensors), electrons=electrons)
 
 
 def _jordan_wigner(source: Any, order: np.ndarray) -> dict[Any, complex]:
@@ -102,15 +117,20 @@ def _scale(values: list[Any]) -> float:
     return 2.0 ** (20 - math.frexp(np.abs(np.array(values, complex)).max(initial=0))[1])
 
 
-def _lowest_determinant(terms: dict[Any, complex], sector: Sector) -> np.ndarray:
-    """The best of several descents on the diagonal, which is an Ising model. Orbitals may come in any order."""
-    fields, couplings = np.zeros(sector.n), np.zeros((sector.n,) * 2)
+def _diagonal(terms: dict[Any, complex], n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The fields and the couplings of the Ising model that it is."""
+    fields, couplings = np.zeros(n), np.zeros((n, n))
     for word, value in terms.items():
         sites = tuple(site for site, _ in word)
         if word and all(letter == "Z" for _, letter in word):
             (fields if len(word) == 1 else couplings)[sites] = np.real(value)
+    return fields, couplings + couplings.T
+
+
+def lowest_determinant(fields: np.ndarray, couplings: np.ndarray, sector: Sector) -> np.ndarray:
+    """The best of several descents on an Ising model. Orbitals may come in any order."""
     unit = max(abs(fields).max(), abs(couplings).max()) or 1
-    fields, couplings = fields / unit, (couplings + couplings.T) / unit
+    fields, couplings = fields / unit, couplings / unit
 
     def descend(v: np.ndarray) -> np.ndarray:
         while True:

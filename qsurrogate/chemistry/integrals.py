@@ -1,12 +1,17 @@
 """The integrals of an active space, and their Hamiltonian on qubits."""
 
 import dataclasses
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate.chemistry.fermions import operator
+from qsurrogate._checks import check_finite
+from qsurrogate.chemistry.electronic import Electronic, diagonal_couplings
+from qsurrogate.chemistry.fermions import LEAN, lowest_determinant
+from qsurrogate.chemistry.orbitals import mean_field
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.vmc import PauliSum
+from qsurrogate.spins import Sector
 
 MAX_ORBITALS = 32
 
@@ -26,6 +31,8 @@ class Integrals:
         electrons: how many have spin up and spin down.
         hartree_fock: the mean-field energy, if the orbitals were computed here.
         orbitals: the active orbitals in orthogonalised atomic ones, if they were computed here.
+        dipole: then also the dipole moment in debye of the nuclei and the inactive electrons, of shape (3,), and
+            that of one active electron, (3, m, m). Both are about the origin of the coordinates.
     """
 
     constant: float
@@ -34,19 +41,43 @@ class Integrals:
     electrons: tuple[int, int]
     hartree_fock: float | None = None
     orbitals: np.ndarray | None = None
+    dipole: tuple[np.ndarray, np.ndarray] | None = None
 
-    def hamiltonian(self) -> PauliSum:
-        """The Jordan-Wigner form. The first m qubits hold spin up, and an occupied orbital is spin −1."""
-        import openfermion
+    def hamiltonian(self) -> Electronic:
+        """The operator whose matrix elements these integrals give by the Slater-Condon rules.
 
+        Returns:
+            A `qs.vmc.Operator` on 2m qubits in the Jordan-Wigner order. The first m hold spin up, and an occupied
+            orbital is spin −1. Its `paulis()` is the same as Pauli strings.
+
+        Example:
+            >>> import qsurrogate as qs
+            >>> round(qs.vmc.exact_energy(qs.chemistry.lih().hamiltonian()), 4)
+            -7.8812
+        """
         m = self.one_body.shape[-1]
         if not all(0 <= count <= m for count in self.electrons):
             raise InputError(f"{m} orbitals cannot hold {self.electrons} electrons of each spin.")
-        one, two = np.zeros((m, 2) * 2), np.zeros((m, 2) * 4)
-        same, mixed, other = self.two_body
-        for (s, t), block in {(0, 0): same, (0, 1): mixed, (1, 0): mixed.T, (1, 1): other}.items():
-            one[:, s, :, s] = self.one_body[s]
-            # OpenFermion's entry (p, q, r, s) multiplies a†p a†q ar as, which is (ps|qr)/2.
-            two[:, s, :, t, :, t, :, s] = block.transpose(0, 2, 3, 1) / 2
-        tensors = one.reshape((2 * m,) * 2), two.reshape((2 * m,) * 4)
-        return operator(openfermion.InteractionOperator(self.constant, *tensors), electrons=self.electrons)
+        check_finite("integrals", tables := (self.constant, self.one_body, self.two_body))
+        if not _is_hermitian(self.one_body, self.two_body):
+            raise InputError(
+                "The integrals are not those of a Hermitian operator: (pq|rs) must equal (qp|sr), and so on."
+            )
+        # Only the part that is symmetric in two electrons of one spin acts.
+        two = self.two_body.astype(float)
+        two[::2] = (two[::2] + two[::2].transpose(0, 3, 4, 1, 2)) / 2
+        sector, couplings = Sector((m, m), self.electrons), diagonal_couplings(two)
+        levels = self.one_body.diagonal(0, 1, 2).ravel() + couplings.sum(1) / 2
+        lowest = lowest_determinant(-levels / 2, couplings / 4, sector)
+        orbitals = (
+            np.stack([np.eye(m)] * 2) if self.orbitals is not None else mean_field(self.one_body, two, lowest < 0)
+        )
+        starts: Any = {"guess": jnp.asarray(LEAN * lowest), "orbitals": jnp.asarray(orbitals)}
+        return Electronic(
+            2 * m, *(jnp.asarray(x, float) for x in (*tables[:2], two)), sector=sector, hermitian=True, **starts
+        )
+
+
+def _is_hermitian(one: np.ndarray, two: np.ndarray) -> bool:
+    gaps = one - one.mT, two - two.transpose(0, 2, 1, 4, 3)
+    return bool(max(abs(gap).max() for gap in gaps) <= 1e-6 * max(abs(one).max(), abs(two).max()))

@@ -51,6 +51,7 @@ def molecule(
         -2.842
     """
     from pyscf import ao2mo, lib, mcscf
+    from pyscf.data.nist import AU2DEBYE
 
     mol = meanfield.build(atoms, basis, ecp, charge, spin)
     replaced = sum(map(mol.atom_nelec_core, range(mol.natm))) // 2
@@ -76,11 +77,15 @@ def molecule(
         orbitals = _aligned(field.mo_coeff[:, chosen - replaced], root, like)
         electrons = mol.nelec[0] + replaced - frozen, mol.nelec[1] + replaced - frozen
         space = mcscf.CASCI(field, len(chosen), electrons)
-        one, constant = space.get_h1eff(np.hstack([field.mo_coeff[:, : frozen - replaced], orbitals]))
+        core = field.mo_coeff[:, : frozen - replaced]
+        one, constant = space.get_h1eff(np.hstack([core, orbitals]))
         two = ao2mo.restore(1, space.get_h2eff(orbitals), len(chosen))
     one, two = (np.where(abs(table) < _NOISE, 0, table) for table in (one, two))
     tables = np.stack([one] * 2), np.stack([two] * 3)
-    return Integrals(float(constant), *tables, electrons, float(field.e_tot), root @ orbitals)
+    positions = mol.intor("int1e_r")
+    fixed = mol.atom_charges() @ mol.atom_coords() - 2 * np.trace(core.T @ positions @ core, 0, 1, 2)
+    dipole = AU2DEBYE * fixed, -AU2DEBYE * orbitals.T @ positions @ orbitals
+    return Integrals(float(constant), *tables, electrons, float(field.e_tot), root @ orbitals, dipole)
 
 
 def _checked(active: Sequence[int], frozen: int, occupations: np.ndarray) -> np.ndarray:

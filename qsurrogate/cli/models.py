@@ -9,23 +9,30 @@ import numpy as np
 from qsurrogate import vmc
 from qsurrogate.cli.systems import System
 from qsurrogate.errors import InputError
-from qsurrogate.models import RBM, ConvNet
+from qsurrogate.models import RBM, Backflow, ConvNet
 from qsurrogate.proposals import Proposal
-from qsurrogate.vmc.checkpoints import predates_models
+from qsurrogate.vmc.checkpoints import holds_rbm, predates_models
 from qsurrogate.vmc.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
+_PAPERS = 225  # and for a molecule, which is the size of the paper's water
+_ACCURACY = 8e-4  # hartree: half of chemical accuracy
 
 
 def name(options: argparse.Namespace, system: System) -> str:
     """The one that was asked for, or else the best."""
     lattice = system.lattice
-    if options.model not in (None, "rbm") and not lattice:
+    if options.model in ("symmetric", "convnet") and not lattice:
         raise InputError(f"--model {options.model} needs a lattice, so it applies to xxz, tfim and heisenberg only.")
-    if options.model == "convnet" and options.alpha is not None:
-        raise InputError("--alpha counts the hidden units of an RBM, and does not apply to --model convnet.")
+    if options.model == "backflow" and not system.fermionic:
+        raise InputError("--model backflow needs electrons, so it applies to molecules and to hubbard only.")
+    if options.model in ("convnet", "backflow") and options.alpha is not None:
+        raise InputError(f"--alpha counts the hidden units of an RBM, and does not apply to --model {options.model}.")
     if options.model:
         return str(options.model)
+    if system.fermionic:
+        solved = system.molecular and system.hamiltonian.space.size <= _PAPERS
+        return "rbm" if solved or options.alpha is not None or holds_rbm(options.checkpoint) else "backflow"
     if not lattice or system.hamiltonian.space.size <= _SMALL or predates_models(options.checkpoint):
         return "rbm"
     if options.alpha is not None:
@@ -33,11 +40,20 @@ def name(options: argparse.Namespace, system: System) -> str:
     return "symmetric" if system.positive and lattice.periodic else "convnet"
 
 
+def accuracy(options: argparse.Namespace, system: System) -> float:
+    """The one that was asked for. A `Backflow` would go on gaining digits of a molecule's energy for a long time."""
+    if options.accuracy is not None:
+        return float(options.accuracy)
+    return _ACCURACY if system.molecular and name(options, system) == "backflow" else 0
+
+
 def setup(options: argparse.Namespace, system: System, proposal: Proposal | None) -> vmc.Setup:
     chosen, hamiltonian, lattice = name(options, system), system.hamiltonian, system.lattice
     large = hamiltonian.space.size > _SMALL
     model: Any
-    if chosen == "convnet" and lattice:
+    if chosen == "backflow":
+        model, first = Backflow(), 1024
+    elif chosen == "convnet" and lattice:
         model, first = ConvNet(lattice, positive=system.positive, invariant=system.symmetric), 512
     elif chosen == "symmetric" and lattice:
         # Two filters with every symmetry serve a Heisenberg model best, and more with fewer an Ising model.

@@ -36,8 +36,11 @@ def _add_output(command: argparse.ArgumentParser, plot: str) -> None:
     command.add_argument("--overwrite", action="store_true", help="let --plot replace a file")
 
 
-def _add_training(command: argparse.ArgumentParser) -> None:
+def _add_training(command: argparse.ArgumentParser, *models: str) -> None:
     group = command.add_argument_group("training")
+    group.add_argument(
+        "--model", choices=["rbm", *models], help="the first is the paper's; default: the best for the system"
+    )
     group.add_argument(
         "--proposal",
         choices=["quantum", "classical"],
@@ -53,6 +56,11 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         "--alpha",
         type=_number(float, 0, 64),
         help="an RBM's hidden units for each spin; default: 2, or 1 past 4096 states, or 4 to 24 if it is symmetric",
+    )
+    group.add_argument(
+        "--accuracy",
+        type=_number(float, 0),
+        help="an error of the energy at which to stop; default: 0.0008 for a molecule's backflow, and else none",
     )
     group.add_argument("--max-steps", type=_number(int, 1), default=10_000, help="of all attempts; default: 10000")
     group.add_argument(
@@ -77,20 +85,20 @@ def _add_run(commands: Any) -> None:
         description="Trains a network toward a ground state. Exits with 1 if it did not converge, and 2 on bad input.",
     )
     run.add_argument(
-        "system", help="xxz, tfim, heisenberg, lih, h2o, an XYZ file (*.xyz), an FCIDUMP file or a file of Pauli terms"
+        "system",
+        help="xxz, tfim, heisenberg, hubbard, lih, h2o, or a file: *.xyz, OpenFermion's *.hdf5, FCIDUMP or Pauli terms",
     )
     _add_output(run, "the convergence")
     run.add_argument("--checkpoint", metavar="FOLDER", help="save there, and resume from there")
-    group = run.add_argument_group("spins")
+    group = run.add_argument_group("lattices")
     group.add_argument("--sites", type=_number(int, 2), help="default: 8, or those that a file of Pauli terms names")
     group.add_argument("--lattice", help="such as 32, 6x6, 6x6,triangular or 8x4,open; default: a ring of --sites")
     group.add_argument("--j2", type=_number(float), help="next-nearest coupling of heisenberg; default: 0")
     group.add_argument("--delta", type=_number(float), help="Δ of xxz; default: 1")
     group.add_argument("--field", type=_number(float), help="transverse field of tfim; default: 1")
+    group.add_argument("--u", type=_number(float), help="repulsion of hubbard, in hoppings; default: 4")
     group.add_argument(
-        "--model",
-        choices=["rbm", "symmetric", "convnet"],
-        help="the paper's RBM, one with the lattice's symmetry, or a deep network; default: the best for the system",
+        "--electrons", type=_number(int, 0), nargs=2, metavar=("UP", "DOWN"), help="of hubbard; default: half filling"
     )
     group = run.add_argument_group("molecules")
     group.add_argument("--bond", type=_number(float), help="in ångström; default: 1.6 for lih, 0.958 for h2o")
@@ -105,7 +113,10 @@ def _add_run(commands: Any) -> None:
     group.add_argument("--basis", help="for an XYZ file; default: sto-3g")
     group.add_argument("--frozen", type=_number(int, 0), help="for an XYZ file: doubly occupied orbitals; default: 0")
     group.add_argument("--active", type=_number(int, 1), help="for an XYZ file: orbitals after those; default: all")
-    _add_training(run)
+    group.add_argument(
+        "--properties", action="store_true", help="also give ⟨S²⟩, the natural occupations and the dipole moment"
+    )
+    _add_training(run, "symmetric", "convnet", "backflow")
     group = run.add_argument_group("a quantum device")
     group.add_argument("--backend", help="aer, a fake device such as fake_fez, or a real one such as ibm_fez")
     group.add_argument("--mode", choices=["job", "batch", "session"], help="default: job")
@@ -149,8 +160,8 @@ def _add_scan(commands: Any) -> None:
     scan.add_argument("--points", type=_number(int, 1, 1000), default=11, help="default: 11")
     _add_electrons(scan)
     _add_output(scan, "the curve")
-    _add_training(scan)
-    scan.set_defaults(model="rbm")
+    _add_training(scan, "backflow")
+    scan.set_defaults(checkpoint=None)
 
 
 def parser() -> argparse.ArgumentParser:

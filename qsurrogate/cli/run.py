@@ -5,10 +5,13 @@ import os
 import sys
 import tempfile
 import time
+from typing import Any
 
 import jax
+import numpy as np
 
-from qsurrogate import vmc
+from qsurrogate import chemistry, vmc
+from qsurrogate.chemistry.integrals import check_orbitals
 from qsurrogate.cli import backends, models, output, systems
 from qsurrogate.errors import DeviceError, InputError, SaveError
 from qsurrogate.vmc.processes import Terminated
@@ -22,6 +25,10 @@ def main(options: argparse.Namespace) -> bool:
             pass
     system = systems.system(options)
     options.model = models.name(options, system)
+    if options.properties:
+        if not system.fermionic:
+            raise InputError("--properties needs electrons, so it applies to molecules and to hubbard only.")
+        check_orbitals(system.hamiltonian.n // 2)
     with backends.proposal(options) as proposal:
         setup = models.setup(options, system, proposal)
         if proposal and options.backend:
@@ -32,7 +39,7 @@ def main(options: argparse.Namespace) -> bool:
                 output.print_json(cost)
                 return True
         try:
-            result = _train(options, setup)
+            result = _train(options, setup, models.accuracy(options, system))
         except SaveError as error:
             if error.result:
                 _report(options, system, setup, error.result)
@@ -45,17 +52,33 @@ def main(options: argparse.Namespace) -> bool:
 
 def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result) -> None:
     variational, exact = vmc.exact_check(setup, result.variables)
+    found = _properties(options, system, setup, result) if options.properties else {}
     if options.json:
         output.print_json(
             {"system": system.title, "model": options.model, "seed": options.seed}
             | output.figures(result, variational, exact)
+            | {name: np.asarray(value).tolist() for name, value in found.items()}
         )
     else:
         _summarise(system, options.model, result, variational, exact)
+        for name, label in {"spin_squared": "⟨S²⟩", "dipole": "dipole, debye", "occupations": "occupations"}.items():
+            if found.get(name) is not None:
+                error = np.max(found[f"{name}_error"])
+                text = " ".join(f"{value:z.4f}" for value in np.ravel(found[name]))
+                print(f"  {label:<19}{text}{f' ± {error:.1e}' if error else ''}")
     output.save_plot(options, "convergence", result, exact, system.title)
 
 
-def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
+def _properties(
+    options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result
+) -> dict[str, Any]:
+    key = jax.random.fold_in(jax.random.key(options.seed), 2**31)
+    found = chemistry.properties(key, setup, result.state, system.integrals)
+    names = "spin_squared", "dipole", "occupations"
+    return {name + end: getattr(part, name) for name in names for end, part in (("", found), ("_error", found.errors))}
+
+
+def _train(options: argparse.Namespace, setup: vmc.Setup, accuracy: float) -> vmc.Result:
     folder = options.checkpoint or _spare_folder()
     try:
         with output.training_bar(options) as advance:
@@ -63,6 +86,7 @@ def _train(options: argparse.Namespace, setup: vmc.Setup) -> vmc.Result:
                 jax.random.key(options.seed),
                 setup,
                 max_steps=options.max_steps,
+                accuracy=accuracy,
                 restarts=options.restarts,
                 checkpoint=folder,
                 checkpoint_seconds=30 if options.checkpoint else None,

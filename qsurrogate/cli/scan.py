@@ -18,18 +18,21 @@ def main(options: argparse.Namespace) -> bool:
     name, unit, start, stop = _RANGES[options.system]
     ends = start if options.start is None else options.start, stop if options.stop is None else options.stop
     integrals = functools.partial(getattr(chemistry, options.system), charge=options.charge, spin=options.spin)
-    for end in ends:  # A bad end is refused before any training.
-        integrals(end)
+    first, _ = map(integrals, ends)  # A bad end is refused before any training.
+    system = systems.System(options.system, first.hamiltonian(), True, fermionic=True)
+    settings = {
+        "max_steps": options.max_steps,
+        "restarts": options.restarts,
+        "accuracy": models.accuracy(options, system),
+    }
 
     def setup(hamiltonian: vmc.Operator) -> vmc.Setup:
-        return models.setup(options, systems.System(options.system, hamiltonian, True), systems.simulated(options))
+        return models.setup(options, system._replace(hamiltonian=hamiltonian), systems.simulated(options))
 
     key, values, points = jax.random.key(options.seed), np.linspace(*ends, options.points), []
     header = f"{name:>8}{'sampled energy':>17}{'error':>9}{'exact':>15}{'Hartree-Fock':>15}{'steps':>7}"
     with output.bar(options, total=len(values), unit="geometry") as shown:
-        for point in chemistry.scan(
-            key, integrals, values, setup, max_steps=options.max_steps, restarts=options.restarts
-        ):
+        for point in chemistry.scan(key, integrals, values, setup, **settings):
             points.append(point)
             shown.update()
             if not options.json:

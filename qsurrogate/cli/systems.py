@@ -22,6 +22,8 @@ class System(NamedTuple):
     lattice: Lattice | None = None
     symmetric: bool = False  # whether the ground state, without its sign rule, is known to have the lattice's symmetry
     positive: bool = False  # and to be positive
+    fermionic: bool = False
+    integrals: chemistry.Integrals | None = None
 
 
 def _from_xyz(path: str, units: str | None, **settings: Any) -> chemistry.Integrals:
@@ -37,6 +39,7 @@ _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "xxz": (vmc.xxz, {"sites": 8, "lattice": None, "delta": 1}),
     "tfim": (vmc.transverse_ising, {"sites": 8, "lattice": None, "field": 1}),
     "heisenberg": (vmc.heisenberg, {"sites": 8, "lattice": None, "j2": 0}),
+    "hubbard": (vmc.hubbard, {"sites": 8, "lattice": None, "u": 4, "electrons": None}),
     "lih": (chemistry.lih, {"bond": 1.6} | _ELECTRONS),
     "h2o": (chemistry.h2o, {"angle": 104.5, "bond": 0.958} | _ELECTRONS),
     "an XYZ file": (
@@ -44,6 +47,7 @@ _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
         {"basis": "sto-3g", "frozen": 0} | _ELECTRONS | dict.fromkeys(["active", "ecp", "units"]),
     ),
     "an FCIDUMP file": (chemistry.read_fcidump, dict.fromkeys(["spin", "constant", "symmetry"])),
+    "an HDF5 file": (chemistry.read_hdf5, {"spin": None}),
     "a file of Pauli terms": (_from_paulis, {"sites": None}),
 }
 
@@ -51,6 +55,8 @@ _KINDS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
 def _kind_of_file(path: str) -> str:
     if path.lower().endswith(".xyz"):
         return "an XYZ file"
+    if path.lower().endswith((".hdf5", ".h5")):
+        return "an HDF5 file"
     first = next((line.text for line in lines_of(path, comments="!#") if line.text), "")
     return "a file of Pauli terms" if "[" in first or first.lower().endswith("operator:") else "an FCIDUMP file"
 
@@ -66,7 +72,9 @@ def system(options: argparse.Namespace) -> System:
     kind, paths = options.system.lower(), []
     if kind not in _KINDS:
         if not pathlib.Path(options.system).exists():
-            raise InputError(f"{options.system!r} is neither a file nor one of xxz, tfim, heisenberg, lih and h2o.")
+            raise InputError(
+                f"{options.system!r} is neither a file nor one of xxz, tfim, heisenberg, hubbard, lih and h2o."
+            )
         kind, paths = _kind_of_file(options.system), [options.system]
     build, defaults = _KINDS[kind]
     names = {name for _, settings in _KINDS.values() for name in settings}
@@ -79,19 +87,22 @@ def system(options: argparse.Namespace) -> System:
     built = build(*paths, **settings)
     if kind == "an XYZ file":  # Its title may have set the charge and the spin.
         settings = {**defaults, **chemistry.read_xyz(options.system, units=options.units).stated, **given}
-    molecular = isinstance(built, chemistry.Integrals)
-    return System(_title(options, settings), built.hamiltonian() if molecular else built, molecular)
+    if isinstance(built, chemistry.Integrals):
+        return System(_title(options, settings), built.hamiltonian(), True, fermionic=True, integrals=built)
+    return System(_title(options, settings), built, False)
 
 
 def _on_lattice(options: argparse.Namespace, kind: str, settings: dict[str, Any]) -> System:
     if options.lattice is not None and options.sites is not None:
         raise InputError("--sites N is short for --lattice N. Give one of them.")
     lattice = Lattice(settings["sites"]) if options.lattice is None else Lattice.named(options.lattice)
-    *_, value = settings.values()
+    title = _title(options, settings if options.lattice is None else settings | {"sites": None, "lattice": lattice})
+    hamiltonian = _KINDS[kind][0](lattice, *list(settings.values())[2:])
+    if kind == "hubbard":
+        return System(title, hamiltonian, False, fermionic=True)
     j2 = settings.get("j2", 0)
     symmetric = kind == "tfim" or has_sign_rule(lattice, j2)
-    title = _title(options, settings if options.lattice is None else settings | {"sites": None, "lattice": lattice})
-    return System(title, _KINDS[kind][0](lattice, value), False, lattice, symmetric, symmetric and j2 <= 0)
+    return System(title, hamiltonian, False, lattice, symmetric, symmetric and j2 <= 0)
 
 
 def _title(options: argparse.Namespace, settings: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from qsurrogate._checks import checked_log_psi, concrete
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
 from qsurrogate.models import phases
+from qsurrogate.models.backflow import Backflow
 from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.rbm import RBM
 
@@ -69,7 +70,7 @@ def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> A
     """What the model is given: a plain function int8, and a module floats, unless only integers suit it."""
     if isinstance(model, Plain):
         return jnp.int8
-    if type(model) is RBM:
+    if type(model) in (RBM, Backflow):
         return jnp.float32
 
     def shapes(dtype: Any) -> Any:

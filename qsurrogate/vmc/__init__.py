@@ -11,7 +11,7 @@ from qsurrogate.vmc.geometry import geometric_tensor, natural_gradient
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import NaturalGradient
 from qsurrogate.vmc.paulis import PauliSum
-from qsurrogate.vmc.presets import heisenberg, transverse_ising, xxz
+from qsurrogate.vmc.presets import heisenberg, hubbard, transverse_ising, xxz
 from qsurrogate.vmc.search import Attempt
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import Info, State, init, step
@@ -40,6 +40,7 @@ __all__ = [
     "full_sum",
     "geometric_tensor",
     "heisenberg",
+    "hubbard",
     "init",
     "load",
     "natural_gradient",

@@ -9,7 +9,7 @@ import numpy as np
 
 from qsurrogate.errors import NonFiniteError
 from qsurrogate.markov.sharding import on_mesh
-from qsurrogate.vmc import sectors
+from qsurrogate.vmc import references, sectors
 from qsurrogate.vmc.referee import Referee
 from qsurrogate.vmc.search import Attempt, Search, labelled
 from qsurrogate.vmc.setup import Setup
@@ -34,16 +34,20 @@ class Run(NamedTuple):
 
 
 class Runner:
-    def __init__(self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> None:
+    def __init__(
+        self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, accuracy: float, restarts: int
+    ) -> None:
         self.keys = {
             name: jax.random.fold_in(key, i) for i, name in enumerate(("init", "step", "verify", "attempt", "measure"))
         }
-        self.setup, self.variables, self.tolerance, self.restarts = setup, variables, tolerance, restarts
-        self.pull = sectors.no_pull(setup.hamiltonian) if restarts else None
+        self.setup, self.variables = setup, references.adopted(variables, setup.reference)
+        self.tolerance, self.accuracy, self.restarts = tolerance, accuracy, restarts
+        parities = setup.reference and setup.reference["parities"]
+        self.pull = sectors.no_pull(setup.hamiltonian, parities) if restarts else None
         self.infos: list[list[Any]] = []
 
     def referee(self, search: Search, done: int) -> Referee:
-        return Referee(search, self.infos[:done], self.tolerance, self.restarts, *self._sizes)
+        return Referee(search, self.infos[:done], self.tolerance, self.accuracy, self.restarts, *self._sizes)
 
     @functools.cached_property
     def _sizes(self) -> tuple[int, int]:
@@ -110,7 +114,7 @@ class Runner:
         kicks = (search.count("restart") - 1) % 3 if kind == "restart" else int(kind == "sector")
         guess, variables = None if (number := search.rival()) is None else rivals[number], run.best
         if kind not in ("retry", "close"):
-            variables = another_start(key, self.setup, self.variables, run.best, kicks, guess)
+            variables = another_start(key, self.setup, self.variables, run.best, kicks, guess, search.now.target)
         return run._replace(state=unsettled(key, self.setup, on_mesh(variables)), search=search)
 
     def concluded(self, run: Run, challenger: bool) -> Run:
@@ -130,7 +134,7 @@ class Runner:
 
     def _verified(self, run: Run, variables: Any, optimizer: Any = None) -> tuple[Verified, State]:
         key = jax.random.fold_in(self.keys["verify"], run.done)
-        state = unsettled(key, self.setup, variables)._replace(power=run.state.power)
+        state = unsettled(key, self.setup, variables)._replace(power=run.state.power, memory=run.state.memory)
         found, sampler = verify(key, self.setup.replace(pull=self.pull), state, run.search.spreads[0])
         here = variables, state.optimizer if optimizer is None else optimizer, sampler
         return found, State(*here, here, *state[4:])

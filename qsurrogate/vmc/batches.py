@@ -6,7 +6,7 @@ reached depends on ψ at its own partners, which its local energy evaluates anyw
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,8 +23,28 @@ from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
 from qsurrogate.vmc.local import Row, local_values, over_rows, tabulated
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.samples import rounding
+from qsurrogate.vmc.thinning import thinned
 
 _EVERY = 4  # one sample in so many moves. At worst that wastes it
+_SURE = 0.1  # of the variance, that stays when that of thinning is taken out. Both are noisy, and zero would mislead
+
+
+class Noise(NamedTuple):
+    """What is wrong with the local energies themselves."""
+
+    rounding: jax.Array  # the error that it leaves in the energy
+    shared: jax.Array  # the variance that thinning leaves there, and that the scatter hides as equal samples share it
+    added: jax.Array  # what thinning adds to the variance of the local energies
+
+    @classmethod
+    def joined(cls, parts: Sequence[Noise]) -> Noise:
+        """That of the mean of several batches."""
+        rounding, shared, added = (jnp.stack(column).mean() for column in zip(*parts, strict=True))
+        return cls(rounding, shared / len(parts), added)
+
+    def estimate(self, energies: jax.Array, log_weights: jax.Array, floor: Any = 0) -> Estimate:
+        found = estimate(energies, log_weights, jnp.hypot(self.rounding + floor, jnp.sqrt(self.shared)))
+        return found._replace(variance=jnp.maximum(found.variance - self.added, _SURE * found.variance))
 
 
 class Batch(NamedTuple):
@@ -33,8 +53,9 @@ class Batch(NamedTuple):
     sizes: jax.Array  # log |ψ| of each distinct configuration
     local_energies: jax.Array  # of each
     diagonal: jax.Array  # ⟨v|H|v⟩ of each
-    rounding: jax.Array  # the error that it leaves in the energy
+    noise: Noise
     extremes: Extremes
+    memory: jax.Array | None  # of amplitudes, for the next batch whose local energies are thinned
 
     def deviations(self) -> tuple[jax.Array, jax.Array]:
         """The normalised weight of each distinct configuration, and its E_loc − E."""
@@ -47,7 +68,7 @@ class Batch(NamedTuple):
         return jax.nn.logsumexp(power * self.sizes, where=self.distinct.live)
 
     def energy(self) -> Estimate:
-        return estimate(self.local_energies[self.distinct.places], self.log_weights, self.rounding)
+        return self.noise.estimate(self.local_energies[self.distinct.places], self.log_weights)
 
 
 def draws(
@@ -57,11 +78,13 @@ def draws(
 
     φ adapts in the first alone, and only if `adapt`, so that all weights share one scale.
     """
-    setup, sampler = setup.for_drawing(), state.sampler
+    setup, sampler, memory = setup.for_drawing(), state.sampler, state.memory
     for number in range(count):
         own = jax.random.fold_in(key, number) if number else key
         found, sampler = chains(own, setup, state.variables, sampler, state.power, adapt and not number)
-        yield measured(own, setup, state.variables, found, state.power, sampler.ising), sampler
+        batch = measured(own, setup, state.variables, found, state.power, sampler.ising, memory)
+        memory = batch.memory
+        yield batch, sampler
 
 
 @LeanJit
@@ -77,8 +100,8 @@ def joined(batches: tuple[Batch, ...]) -> Batch:
         shard(jnp.zeros(len(distinct.spins), values.dtype).at[distinct.places].set(values))
         for values in (of_samples(operator.attrgetter(name)) for name in ("sizes", "local_energies", "diagonal"))
     )
-    log_weights, floors = jnp.hstack([batch.log_weights for batch in batches]), jnp.stack([x.rounding for x in batches])
-    return Batch(distinct, log_weights, sizes, energies, diagonal, floors.mean(), batches[0].extremes)
+    log_weights, noise = jnp.hstack([batch.log_weights for batch in batches]), Noise.joined([x.noise for x in batches])
+    return Batch(distinct, log_weights, sizes, energies, diagonal, noise, batches[0].extremes, batches[-1].memory)
 
 
 @LeanJit
@@ -97,12 +120,13 @@ def chains(
 
 @jax.jit
 def measured(
-    key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising
+    key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising, memory: Any
 ) -> Batch:
     hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)
     psi, spins = tabulated(setup.wavefunction(variables), hamiltonian.space, setup.table), found.spins
-    # The paper's distributions are left as they are.
-    spills = setup.sampler.second_test and not target.alpha and hamiltonian.width > 1
+    # The paper's distributions are left as they are. The weight of a moved sample needs all its partners.
+    thins = setup.thins
+    spills = setup.sampler.second_test and not target.alpha and hamiltonian.width > 1 and not thins
     if spills:
         rows = spins.reshape(-1, hamiltonian.n)
         moved, origins = _partners(quick_key(key), hamiltonian, rows[::_EVERY])
@@ -119,11 +143,17 @@ def measured(
     far = patterns(jax.random.fold_in(quick_key(key), 2), ising, hamiltonian.space)
     both = distinct.after(jnp.where(hamiltonian.space.contains(far)[:, None], far, distinct.spins[:1]))
     logs, places = both.evaluate(psi), distinct.places
-    columns = logs, *over_rows(reduce, setup.matrix, psi, both, logs)
+    if thins:
+        weights = both.total(jax.nn.softmax(found.log_weights.astype(float), axis=None))
+        values, memory = thinned(jax.random.fold_in(quick_key(key), 3), hamiltonian, psi, both, logs, weights, memory)
+        columns = logs, *values
+    else:
+        columns = logs, *over_rows(reduce, setup.matrix, psi, both, logs)
     extremes = Extremes(both.spins[:COUNT], *(column[:COUNT].real.astype(float) for column in columns[:3]))
-    logs, energies, diagonal, terms, reach, inflow = (column[COUNT:] for column in columns)
+    logs, energies, diagonal, terms, *rest = (column[COUNT:] for column in columns)
     size, log_weights = logs.real.astype(float), found.log_weights.astype(float)
     if spills:
+        reach, inflow = rest
         share, starts = len(moved) / len(rows), reach[places].ravel().at[::_EVERY].set(origins).reshape(places.shape)
         factors = jnp.where(starts > 0, starts / ((1 - share) * reach + share * inflow)[places], 1)
         log_weights = jnp.where(jnp.isfinite(log_weights), (2 - power) * size[places] + jnp.log(factors), log_weights)
@@ -132,8 +162,13 @@ def measured(
     # An amplitude of zero, or one that underflows beside its partners', has no weight.
     lost = jnp.isneginf(size) | (~jnp.isfinite(terms) & (size < size[places].max() + jnp.log(jnp.finfo(float).eps)))
     log_weights = jnp.where(lost[places] & ~jnp.isnan(found.log_weights), -jnp.inf, log_weights)
-    floor = rounding(terms[places], jax.nn.softmax(log_weights, axis=None), logs)
-    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, floor, extremes)
+    weights, zero = jax.nn.softmax(log_weights, axis=None), jnp.zeros((), float)
+    noise = Noise(rounding(terms[places], weights, logs), zero, zero)
+    if thins:
+        added = jnp.where(weights > 0, weights * rest[0][places], 0)
+        shared = jnp.sum(added * (distinct.total(weights)[places] - weights))
+        noise = noise._replace(shared=jax.nn.relu(shared), added=added.sum())
+    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, noise, extremes, memory)
 
 
 def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:

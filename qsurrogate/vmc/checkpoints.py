@@ -24,7 +24,7 @@ from qsurrogate.vmc.steps import history, unsettled
 from qsurrogate.vmc.storage import Folder
 
 FORMAT = 5
-_SAMPLER = ("sampler-", "fallback-2-", "watched")  # how the names of its arrays start
+_SAMPLER = ("sampler-", "fallback-2-", "watched", "memory")  # how the names of its arrays start
 
 
 class Saved(NamedTuple):
@@ -72,6 +72,13 @@ def predates_models(folder: str | None) -> bool:
     return bool(saved.get("first format", saved["format"]) < 5)
 
 
+def holds_rbm(folder: str | None) -> bool:
+    """Whether it holds a run of the command with that model. At first the command had no other."""
+    if not folder or not (steps := Folder(folder).steps()):
+        return False
+    return predates_models(folder) or _record(Folder(folder), steps[-1])["run"].get("model", {}).get("module") == "RBM"
+
+
 class Checkpoints:
     """The folder of one run. Of several processes, all read it and the first writes."""
 
@@ -83,7 +90,11 @@ class Checkpoints:
 
     @functools.cached_property
     def settings(self) -> identity.Settings:
-        return identity.settings(*self.run, self.tolerance, self.runner.restarts)
+        return self._settings(self.runner.setup)
+
+    def _settings(self, setup: Setup) -> identity.Settings:
+        runner = self.runner
+        return identity.settings(self.run[0], setup, runner.variables, self.tolerance, runner.accuracy, runner.restarts)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -126,7 +137,7 @@ class Checkpoints:
             return None
         record = _record(self.folder, step := max(self.known))
         self.first_format = record.get("first format", record["format"])
-        found = [self._differences(record, setup) for setup in migrations.setups(self.runner.setup, record["format"])]
+        found = [self._differences(record, setup) for setup in migrations.setups(self.runner.setup, record)]
         self._refuse(min(found, key=len))
         progress, stored, state = record["progress"], self.folder.arrays(step), unsettled(*self.run)
         if record["format"] > 3:
@@ -147,10 +158,10 @@ class Checkpoints:
         return _from_leaves(like, leaves)
 
     def _differences(self, record: dict[str, Any], setup: Setup) -> list[str]:
-        run = self.run[0], setup, self.run[2], self.tolerance
         if record["format"] > 2:
-            return identity.differences(identity.settings(*run, self.runner.restarts), record["run"])
-        return migrations.differences(record["run"], *run)
+            ours = self.settings if setup is self.runner.setup else self._settings(setup)
+            return identity.differences(ours, {"accuracy": {"": 0.0}} | record["run"])
+        return migrations.differences(record["run"], self.run[0], setup, self.run[2], self.tolerance)
 
     def _refuse(self, differing: list[str]) -> None:
         if differing:

@@ -20,7 +20,9 @@ Settings = dict[str, Description]
 _PROBES = 64  # configurations at which an operator and a model are evaluated
 
 
-def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, restarts: int) -> Settings:
+def settings(
+    key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, accuracy: float, restarts: int
+) -> Settings:
     """Each part of a run, by the name that a message gives it. Nothing here depends on the devices."""
     hamiltonian, sampler = setup.hamiltonian, setup.sampler
     shapes = jax.eval_shape(setup.initial_variables, key) if variables is None else variables
@@ -51,6 +53,7 @@ def settings(key: jax.Array, setup: Setup, variables: Any, tolerance: float | No
         "optimiser": {"optimizer": setup.optimizer, "updates": Computed(updates)},
         "target": setup.target,
         "tolerance": tolerance,
+        "accuracy": accuracy,
         "number of restarts": restarts,
     }
     return {name: describe(part) for name, part in parts.items()}
@@ -87,7 +90,12 @@ def _hamiltonian(operator: Operator, spins: np.ndarray) -> dict[str, Any]:
     common = {"levels": operator.levels, "guess": operator.guess}
     if not isinstance(operator, PauliSum):
         partners, elements = jax.jit(type(operator).connections)(operator, spins)
-        return {**common, "operator": operator, "partners": partners, "elements": Computed(elements)}
+        return {
+            **common,
+            "operator": operator.replace(orbitals=None),
+            "partners": partners,
+            "elements": Computed(elements),
+        }
     # The order of the terms is no part of the Hamiltonian, and a large constant must not hide a small change.
     strings = np.hstack([np.asarray(operator.flips)[np.asarray(operator.groups)], np.asarray(operator.signs)])[1:]
     constant, values = np.split(np.asarray(operator.coefficients), [1])

@@ -13,20 +13,23 @@ from qsurrogate.vmc.paulis import PauliSum
 from qsurrogate.vmc.search import Search
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import unsettled
+from qsurrogate.vmc.thinning import Thinnable
 
 _PREFIX = "fallback-0-"
 
 
-def setups(setup: Setup, stored_format: int) -> list[Setup]:
-    """Those whose checkpoints this one resumes. Up to format 4, the default momentum was 0.5."""
-    optimizer = setup.optimizer
-    if (
-        stored_format > 4
-        or not isinstance(optimizer, NaturalGradient)
-        or optimizer.momentum != NaturalGradient.momentum
-    ):
-        return [setup]
-    return [setup, setup.replace(optimizer=optimizer.replace(momentum=0.5))]
+def setups(setup: Setup, record: dict[str, Any]) -> list[Setup]:
+    """Those whose checkpoints this one resumes.
+
+    A molecule used to be a `PauliSum`. Up to format 4, the default momentum was 0.5.
+    """
+    optimizer, hamiltonian = setup.optimizer, setup.hamiltonian
+    if isinstance(hamiltonian, Thinnable) and (record["format"] < 3 or "strings" in record["run"]["Hamiltonian"]):
+        setup = setup.replace(hamiltonian=hamiltonian.paulis(), table=None)
+    usual = isinstance(optimizer, NaturalGradient) and optimizer.momentum == NaturalGradient.momentum
+    return (
+        [setup, setup.replace(optimizer=optimizer.replace(momentum=0.5))] if usual and record["format"] < 5 else [setup]
+    )
 
 
 def arrays(stored: dict[str, Any]) -> dict[str, Any]:

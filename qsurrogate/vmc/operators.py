@@ -28,6 +28,7 @@ class Operator(Pytree):
         levels: the values that a model receives for spin +1 and for spin −1.
         guess: g of a product state log ψ = g·v from which an RBM starts.
         rivals: other such g, of shape (count, n), that `train` tries too.
+        orbitals: of fermions, (2, m, m): the mean field's for each spin, occupied first. A `Backflow` starts there.
         hermitian: whether it is, if that is known.
         presumed: whether a preset chose the sector. It is then dropped beside an operator that does not share it.
         reopened: whether arithmetic may have moved the ground state out of that sector, so that all are searched.
@@ -44,6 +45,7 @@ class Operator(Pytree):
     levels: tuple[int, int] = static(default=(1, -1), kw_only=True)
     guess: Any = dataclasses.field(default=None, kw_only=True)
     rivals: Any = dataclasses.field(default=None, kw_only=True)
+    orbitals: Any = dataclasses.field(default=None, kw_only=True)
     hermitian: bool | None = static(default=None, kw_only=True)
     presumed: bool = static(default=False, kw_only=True)
     reopened: bool = static(default=False, kw_only=True)
@@ -222,6 +224,7 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
         "levels": left.levels if right.levels == (1, -1) else right.levels,
         "guess": right.guess if left.guess is None else left.guess,
         "rivals": right.rivals if left.guess is None else left.rivals,
+        "orbitals": right.orbitals if left.orbitals is None else left.orbitals,
     }
 
 

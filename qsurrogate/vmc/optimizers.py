@@ -18,6 +18,8 @@ from qsurrogate.vmc.watch import Watched
 
 _INERTIA = 0.6  # of the momentum, that is left uncorrected where samples repeat. On noisy steps it would overshoot
 _LINEAR = 0.3  # a change of log ψ beyond which its linear model cannot be trusted
+_GAPS = 6  # a `Backflow`'s rate, times the mean of ⟨v|H|v⟩ − E over the distinct samples
+_DAMPING = 0.07  # its shift, over the length rate · √Var[E_loc] that a plain step would have
 
 
 class NaturalState(NamedTuple):
@@ -36,6 +38,10 @@ class NaturalGradient(Pytree):
 
     A configuration whose amplitude would change by a large factor counts for more in S. That keeps the step
     where log ψ is nearly linear, and leaves the gradient, and so the minimum, as it is.
+
+    In a `Backflow`, ψ itself is nearly linear and may change sign. There a configuration counts 1 + rate · (⟨v|H|v⟩ − E)
+    times, as in Davidson's method, so that core excitations do not limit the rate. The default rate is then 6 over the
+    typical such gap, and the default shift 0.07 · rate · √Var[E_loc].
 
     Args:
         rate: the step in imaginary time; NetKet's learning rate is half of it. By default it grows while
@@ -75,15 +81,21 @@ class NaturalGradient(Pytree):
         spread = jnp.sqrt(jnp.sum(squared(times(jnp.sqrt(weights), deviations)))).astype(real)
         scale, momentum, most = (jnp.asarray(x, real) for x in (scale, self.momentum, self.max_distance))
         cap = scale * most * jnp.minimum((state.steps + 1).astype(real) / 10, 1)
-        rate = jnp.where(state.rate > 0, state.rate, jnp.where(spread > 0, cap / spread, 0))
+        if linear := tangent_type(psi).linear:
+            gaps = jnp.where(batch.distinct.live, jax.nn.relu(batch.diagonal - batch.energy().mean), 0).astype(real)
+            rate = jnp.where(spread > 0, _GAPS / (gaps.sum() / batch.distinct.used.astype(real) + spread), 0)
+        else:
+            rate = jnp.where(state.rate > 0, state.rate, jnp.where(spread > 0, cap / spread, 0))
         rate = rate if self.rate is None else jnp.asarray(self.rate, real)
-        shift = (
-            jnp.clip(0.3 * (rate * spread) ** 2, 1e-6, 1e-2) if self.shift is None else jnp.asarray(self.shift, real)
-        )
+        shift = (_DAMPING * rate * spread).clip(1e-6) if linear else jnp.clip(0.3 * (rate * spread) ** 2, 1e-6, 1e-2)
+        shift = shift if self.shift is None else jnp.asarray(self.shift, real)
 
         weights = jnp.concatenate([watched.weights, weights])
         deviations = jnp.concatenate([watched.deviations.astype(deviations.dtype), deviations])
-        stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
+        if linear:
+            stiffness = (1 + rate * gaps).astype(weights.dtype)
+        else:
+            stiffness = jnp.hypot(1, times(rate, jnp.abs(deviations)) / _LINEAR)
         weights, targets = weights * stiffness, times(1 / stiffness, deviations)
         tangent = tangent_type(psi)(psi, batch.distinct.after(watched.spins), weights / weights.sum()).hold()
         wanted, old = times(-scale * rate * tangent.roots, tangent.cast(targets)), tangent.push(state.last)

@@ -28,16 +28,23 @@ def partner_ratios(
         if not elements.size:
             return diagonal, elements, elements
         wanted = live[:, None] & (zeros | (elements != 0))
-        rows = jnp.concatenate([packed(spins), others.reshape(-1, others.shape[2])])
-        new = _unseen(rows, jnp.concatenate([live, wanted.ravel()]), len(spins))
-        values = new.evaluate(lambda words: psi(unpacked(words, operator.n)))
-        steps = jnp.concatenate([logs, values])[new.places].reshape(wanted.shape) - logs[:, None]
+        steps = evaluated(psi, spins, logs, live, others, wanted) - logs[:, None]
         return diagonal, elements, jnp.exp(jnp.where(wanted, steps, -jnp.inf))
 
     count = len(spins)
     even = tuple(filled(column, whole_shares(count)) for column in (spins, logs, live))
     diagonal, elements, ratios = on_each_device(own_rows, None, even, (operator, psi))
     return diagonal[:count], elements[:count], ratios[:count]
+
+
+def evaluated(
+    psi: Any, spins: jax.Array, logs: jax.Array, live: jax.Array, others: jax.Array, wanted: jax.Array
+) -> jax.Array:
+    """log ψ at the `wanted` ones of the packed `others`. That of the `live` rows of `spins` is known to be `logs`."""
+    rows = jnp.concatenate([packed(spins), others.reshape(wanted.size, -1)])
+    new = _unseen(rows, jnp.concatenate([live, wanted.ravel()]), len(spins))
+    values = new.evaluate(lambda words: psi(unpacked(words, spins.shape[1])))
+    return jnp.concatenate([logs, values])[new.places].reshape(wanted.shape)
 
 
 def _unseen(rows: jax.Array, wanted: jax.Array, known: int) -> Distinct:

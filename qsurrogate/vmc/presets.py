@@ -1,4 +1,4 @@
-"""Preset spin models on a lattice."""
+"""Preset models on a lattice."""
 
 import math
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_finite, traced
-from qsurrogate.errors import InputError
-from qsurrogate.lattices import Lattice
+from qsurrogate._checks import check_count, check_finite, traced
+from qsurrogate.errors import InputError, TooLargeError
+from qsurrogate.lattices import MAX_SITES, Lattice
 from qsurrogate.spins import Sector
 from qsurrogate.vmc.paulis import PauliSum
 
@@ -119,6 +119,48 @@ def transverse_ising(sites: int | Lattice, field: Any) -> PauliSum:
     phase: Any = jnp.where(negative, 0.5j * math.pi, 0) if traced(negative) else 0.5j * math.pi if negative else 0
     ordered = [term[1:] for term in sorted(terms, key=lambda term: term[0])]
     return PauliSum.of(ordered, lattice.n, guess=[phase] * lattice.n)
+
+
+def hubbard(sites: int | Lattice, u: Any, electrons: tuple[int, int] | None = None) -> PauliSum:
+    """H = −Σ (c†ᵢcⱼ + c†ⱼcᵢ) over nearest neighbours and both spins, plus U Σ n↑n↓.
+
+    The first half of the qubits hold spin up, and an occupied site is spin −1. A `Backflow` starts at the Fermi sea.
+
+    Args:
+        sites: a `qs.Lattice`, or the number of sites of a ring.
+        u: U. JAX may trace it.
+        electrons: how many have spin up and spin down; by default one for each site, evenly shared.
+
+    Returns:
+        The Hamiltonian, on twice as many qubits as there are sites.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> round(qs.vmc.exact_energy(hubbard(6, u=0)), 6), hubbard(qs.Lattice(3, 2), 4, (2, 1)).space.size
+        (-8.0, 90)
+    """
+    lattice, quarter = _lattice(sites), _real("u", u) / 4
+    m, bonds = lattice.n, np.sort(lattice.bonds()).tolist()
+    if 2 * m > MAX_SITES:
+        raise TooLargeError(f"{m} sites need {2 * m} qubits, and the limit is {MAX_SITES}.")
+    counts = ((m + 1) // 2, m // 2) if electrons is None else electrons
+    if np.shape(counts) != (2,) or max(check_count("electrons", count, 0) for count in counts) > m:
+        raise InputError(f"`electrons` must be two numbers from 0 to {m}, one for each spin, but is {electrons!r}.")
+    terms: list[Any] = [
+        ([(s + i, p), *((s + k, "Z") for k in range(i + 1, j)), (s + j, p)], -0.5)
+        for s in (0, m)
+        for i, j in bonds
+        for p in "XY"
+    ]
+    for i in range(m):
+        terms += [("", quarter), (f"Z{i}", -quarter), (f"Z{m + i}", -quarter), (f"Z{i} Z{m + i}", quarter)]
+    # A faint potential chooses among degenerate orbitals, the same on every machine. It differs between the spins,
+    # so that an open shell does not start as a pure singlet.
+    hopping = 1e-5 * np.random.RandomState(0).rand(2, m, 1) * np.eye(m)
+    np.subtract.at(hopping, (slice(None), *np.transpose(bonds)), 1)
+    orbitals = np.linalg.eigh(hopping, "U")[1]
+    orbitals *= np.sign(np.sqrt(np.arange(2, m + 2)) @ orbitals)[:, None]
+    return PauliSum.of(terms, 2 * m, sector=Sector((m, m), tuple(counts))).replace(orbitals=jnp.asarray(orbitals))
 
 
 def _lattice(sites: int | Lattice) -> Lattice:

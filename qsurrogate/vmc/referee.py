@@ -34,6 +34,7 @@ class Referee(NamedTuple):
     search: Search
     infos: list[list[Any]]  # of every step so far
     requested: float | None  # the user's tolerance
+    accuracy: float  # an error of the energy that the user accepts
     restarts: int
     parameters: int  # of the model
     most_batches: int  # in a step
@@ -67,7 +68,7 @@ class Referee(NamedTuple):
     def slack(self, energy: Estimate) -> float:
         """A difference from this energy that does not matter. It grows with the error of the model, up to a limit."""
         most = _WIDEST * self.excitation * self.search.sites
-        return _NEAR * self.tolerance + min(self.gain(energy.variance) / 2, most)
+        return _NEAR * self.tolerance + self.accuracy + min(self.gain(energy.variance) / 2, most)
 
     def margin(self, energy: Estimate) -> float:
         """Within which another energy is the same as this one."""
@@ -75,7 +76,7 @@ class Referee(NamedTuple):
 
     def sharper(self, variance: float, best: Estimate) -> bool:
         """Whether it is a much lower variance. That tells a better state sooner than the energy does."""
-        return variance < best.variance / 2 and self.gain(best.variance) > _NEAR * self.tolerance
+        return variance < best.variance / 2 and self.gain(best.variance) > _NEAR * self.tolerance + self.accuracy
 
     def watched(self, caution: float) -> Search:
         """The search after a look at the present attempt's latest steps."""
@@ -93,7 +94,7 @@ class Referee(NamedTuple):
         if batches > 1 and 2 * (done - since) * batches < len(work["energy"]):  # The verdict compares two quarters.
             return search
         slight = _SLIGHT * self.gain(latest_variance(steps)) if self.requested is None else 0
-        found = verdict(work, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation, slight)
+        found = verdict(work, self.tolerance + 1e-12 * abs(steps["energy"][-1]), self.excitation, slight, self.accuracy)
         if found is Verdict.RELAPSED:
             return search.changed(end=done, trouble="its energy rose again, and stayed there")
         if found is Verdict.NOISY and search.leading and self.too_noisy():
@@ -109,12 +110,12 @@ class Referee(NamedTuple):
         steps = self.steps
         share = self.parameters / np.median(steps["effective_samples"][~steps["undone"]][-CHECK_EVERY:])
         excess = min(share, 1) * self.gain(latest_variance(steps))
-        matters = excess > _NEAR * self.tolerance and (share > 1 or self.requested is not None)
+        matters = excess > _NEAR * self.tolerance + self.accuracy and (share > 1 or self.requested is not None)
         return bool(matters) and self.search.batches < self.most_batches
 
     def resolution(self, energy: Estimate) -> float:
         """The error bar that a result should have: well below the model's own error."""
-        return max(self.tolerance, self.gain(energy.variance) / 4)
+        return max(self.tolerance, self.accuracy / 8, self.gain(energy.variance) / 4)
 
     def matches(self, best: Estimate) -> bool:
         """Whether a challenger has come to the best energy, and is unlikely to pass it."""

@@ -16,6 +16,7 @@ from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.spreads import probed_moves
 
 _MOST = 4  # neighbouring sectors that are tried
+_NEGLIGIBLE = 3e-4  # of the largest element. What such elements add to the energy is of second order
 _MOVES = 1024  # that are looked at to find them
 
 
@@ -42,16 +43,26 @@ class Pull(NamedTuple):
         return (*np.round(self.sums @ down, 3).tolist(), *(self.parities @ down % 2).tolist())
 
 
-def no_pull(hamiltonian: Operator) -> Pull | None:
-    """A `Pull` of no strength, or None if the Hamiltonian connects its whole space."""
+def _steps(hamiltonian: Operator, least: float) -> np.ndarray:
+    n = hamiltonian.n
+    return np.unique(probed_moves(hamiltonian, least)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
+
+
+def near_parities(hamiltonian: Operator) -> np.ndarray:
+    """Sets of sites whose parity only negligible elements change, as in a geometry given to four decimals."""
+    return _parities(_steps(hamiltonian, _NEGLIGIBLE) != 0)
+
+
+def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
+    """A `Pull` of no strength, or None if the Hamiltonian connects its whole space. `parities` replace its own."""
     space, n = hamiltonian.space, hamiltonian.n
-    steps = np.unique(probed_moves(hamiltonian)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
+    steps = _steps(hamiltonian, 1e-9)
     fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
     known = np.vstack([steps, fixed], dtype=float)
     values, vectors = np.linalg.eigh(known.T @ known)
     sums = vectors[:, values < 1e-6].T
     sums /= np.sqrt(np.sum(sums**2, 0).max(initial=0))
-    parities = _parities(steps != 0)
+    parities = _parities(steps != 0) if parities is None else np.asarray(parities)
     if not len(sums) and len(parities) <= len(fixed):
         return None
     return Pull(sums.astype(np.float32), parities.astype(np.float32), None, None).toward(np.ones(n), 0)

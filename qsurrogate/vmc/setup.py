@@ -11,6 +11,7 @@ from qsurrogate._checks import check_count
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.lattices import Lattice
+from qsurrogate.models import backflow
 from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.phases import with_phases
 from qsurrogate.models.rbm import RBM, visible_units
@@ -18,6 +19,7 @@ from qsurrogate.models.wavefunction import Bound, Plain, Wavefunction, functiona
 from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
 from qsurrogate.surrogate import Structure
+from qsurrogate.vmc import references, thinning
 from qsurrogate.vmc.local import Table
 from qsurrogate.vmc.operators import Operator, check_hamiltonian
 from qsurrogate.vmc.optimizers import FromOptax, NaturalGradient
@@ -27,6 +29,7 @@ from qsurrogate.vmc.targets import Target
 MAX_SAMPLES = 2**22
 GROWTH = 16  # the most by which the samples are multiplied, by default
 _FEW = 2**16  # configurations, among which chains need no help from a lattice
+_EFFORT = 3  # of the sampler, where a sample's local energy costs so much that it should be a new one
 
 
 def check_samples(n_samples: int, name: str = "n_samples", least: int = 8) -> None:
@@ -43,6 +46,7 @@ class Setup(Pytree):
     target: Target
     table: Table | None
     variables: Any
+    reference: Any  # of a `Backflow`
     pull: Pull | None  # toward another sector, while `train` tries one
     model: Any = static()
     dtype: Any = static()  # of the model's input
@@ -109,9 +113,13 @@ class Setup(Pytree):
         if not isinstance(optimizer, NaturalGradient | FromOptax):
             raise InputError(f"`optimizer` must be a `qs.vmc.NaturalGradient` or from Optax, but is {optimizer!r}.")
         model, variables = functional(model)
+        reference = None
+        if isinstance(model, backflow.Backflow):
+            reference = references.start(model := references.checked(model, hamiltonian), hamiltonian)
         dtype = input_type(model, variables, hamiltonian.n, hamiltonian.levels)
         if structure is None and (group := _symmetries(model, hamiltonian.n)) is not None:
             structure = Structure.of(hamiltonian.n, symmetries=group)
+        table = Table.of(hamiltonian, n_samples)
         sampler = Sampler.of(
             operator.call,
             hamiltonian.space,
@@ -122,11 +130,12 @@ class Setup(Pytree):
             structure=structure,
             sweeps=None if sweeps is None else 2 * check_count("sweeps", sweeps, minimum=0 if proposal else 1),
             block_size=block_size if proposal else None,
+            effort=_EFFORT if thinning.pays(table or hamiltonian) else 1,
             second_test=second_test,
         )
         requested = int(n_samples), int(n_chains)
-        table, length = Table.of(hamiltonian, n_samples), -(-n_samples // sampler.n_chains)
-        parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, None
+        length = -(-n_samples // sampler.n_chains)
+        parts = hamiltonian, sampler, optimizer, target or Target(), table, variables, reference, None
         return cls(*parts, model, dtype, length, requested, int(max_samples // n_samples))
 
     def replace(self, **changes: Any) -> Self:
@@ -137,11 +146,16 @@ class Setup(Pytree):
 
     def for_drawing(self) -> Self:
         """Without what sampling does not need, so that runs that differ only there share its compiled code."""
-        return self.replace(optimizer=None, variables=None, pull=None, requested=(0, 0), most_batches=1)
+        return self.replace(optimizer=None, variables=None, reference=None, pull=None, requested=(0, 0), most_batches=1)
 
     @property
     def matrix(self) -> Table | Operator:
         return self.table or self.hamiltonian
+
+    @property
+    def thins(self) -> bool:
+        """Whether local energies come from a part of the partners."""
+        return thinning.pays(self.matrix) and not self.target.alpha
 
     @property
     def log_psi(self) -> Bound:
@@ -163,6 +177,7 @@ class Setup(Pytree):
         """Those that came with the model, or else random ones with the Hamiltonian's guess.
 
         An RBM's visible biases take it. A symmetric RBM or a `ConvNet` takes its phase, as a fixed sign rule.
+        A `Backflow` takes its mean field and its symmetries.
         """
         if self.variables:
             return self.variables
@@ -171,6 +186,9 @@ class Setup(Pytree):
             raise InputError("A model that is a plain function cannot choose its own parameters. Pass `variables`.")
         up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], self.dtype)
         variables = model.init(key, up)
+        if isinstance(model, backflow.Backflow):
+            dtype = variables["params"]["layer_0"].dtype
+            return {**variables, backflow.COLLECTION: optax.tree.cast(self.reference, dtype)}
         if isinstance(model, ConvNet) or (isinstance(model, RBM) and model.symmetries):
             if not jnp.iscomplexobj(guess := hamiltonian.guess):
                 return variables

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate.models import backflow
 from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.phases import phases_of
 from qsurrogate.models.rbm import RBM
 from qsurrogate.models.wavefunction import Plain, Wavefunction
+from qsurrogate.vmc import references
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import probed_moves, probes
 from qsurrogate.vmc.steps import first_variables
@@ -43,13 +45,18 @@ def _has_phases(setup: Setup, variables: Any) -> bool:
     return isinstance(setup.model, RBM | ConvNet) and phases_of(variables) is not None
 
 
-def another_start(key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int, guess: Any = None) -> Any:
+def another_start(
+    key: jax.Array, setup: Setup, own: Any, like: Any, kicks: int, guess: Any = None, target: Any = None
+) -> Any:
     """Random variables of the types of `like`, with as much more noise as makes so many `kicks`.
 
     A model that cannot make any takes those that it came with, or the run's `own`. They may be trained, so they
     are scaled down until ψ is nearly flat. If scaling does not flatten it, noise of their own size replaces them.
-    A `guess` stands in for the Hamiltonian's.
+    A `guess` stands in for the Hamiltonian's. A `Backflow` starts at the configuration `target`, if there is one.
     """
+    if setup.reference:
+        fixed = like[backflow.COLLECTION] if target is None else references.at(like[backflow.COLLECTION], target)
+        return first_variables(key, setup) | {backflow.COLLECTION: fixed}
     if guess is not None:
         hamiltonian = setup.hamiltonian.replace(guess=jnp.asarray(guess, setup.hamiltonian.guess.dtype))
         setup = setup.replace(hamiltonian=hamiltonian, table=setup.table)

@@ -17,6 +17,7 @@ from qsurrogate.vmc import watch
 from qsurrogate.vmc.batches import Batch, chains, draws, joined, measured
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
+from qsurrogate.vmc.thinning import blank_memory
 
 MAX_PARAMETERS = 2**24
 
@@ -32,6 +33,7 @@ class State(NamedTuple):
     caution: jax.Array  # scales the step: halved by an undo, and then regained
     power: jax.Array  # of |ψ|, that is sampled
     watched: jax.Array  # configurations where a step could make ψ grow unseen
+    memory: jax.Array | None  # of amplitudes, if local energies are thinned
 
 
 class Info(NamedTuple):
@@ -82,7 +84,9 @@ def batch_shapes(setup: Setup, state: State) -> Batch:
 def _later_parts(key: jax.Array, setup: Setup, state: State, batch: Batch) -> list[Any]:
     found = chains.eval_shape(key, setup.for_drawing(), state.variables, state.sampler, state.power, True)[0]
     return [
-        measured.lower(key, setup.for_drawing(), state.variables, found, state.power, state.sampler.ising),
+        measured.lower(
+            key, setup.for_drawing(), state.variables, found, state.power, state.sampler.ising, state.memory
+        ),
         _update.lower(key, setup, state, batch, state.sampler, 1.0),
     ]
 
@@ -102,10 +106,18 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
     chain_key = jax.random.split(key)[1]
     variables = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), variables)  # A Python number is weakly typed.
     psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
-    power = (LOWEST_POWER if crowded else 2) if setup.target.power is None else setup.target.power
+    power = (LOWEST_POWER if crowded or setup.thins else 2) if setup.target.power is None else setup.target.power
     start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
     watched = replicated(start[2].chains.spins[np.arange(watch.PLACES) % setup.n_chains])
-    return State(*start, start, jnp.asarray(jnp.inf, float), jnp.float32(1), jnp.asarray(power, jnp.float32), watched)
+    return State(
+        *start,
+        start,
+        jnp.asarray(jnp.inf, float),
+        jnp.float32(1),
+        jnp.asarray(power, jnp.float32),
+        watched,
+        blank_memory(setup.hamiltonian) if setup.thins else None,
+    )
 
 
 def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batches: int = 1) -> tuple[State, Info]:
@@ -158,7 +170,8 @@ def _update(
     # After a collapse, the samples show where it was.
     culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]
     power = setup.target.next_power(state.power, batch.distinct.used.astype(float) / batch.log_weights.size)
-    listed = jnp.where(sound, watched.spins[: watch.PLACES], state.watched.at[watch.PLACES // 2 :].set(culprits))
+    listed = watched.spins[: watch.PLACES] if len(watched.spins) else state.watched
+    listed = jnp.where(sound, listed, state.watched.at[watch.PLACES // 2 :].set(culprits))
     new = State(
         variables,
         optimizer,
@@ -168,5 +181,6 @@ def _update(
         jnp.where(sound, jnp.minimum(1.05 * state.caution, 1), state.caution / 2),
         jnp.where(sound, power, state.power),
         replicated(listed),
+        batch.memory,
     )
     return new, Info(*energy, batch.distinct.used, state.power, ~sound)

@@ -12,6 +12,7 @@ from qsurrogate._promotion import standard_promotion
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.markov.sharding import device_count, shard, whole_shares
+from qsurrogate.models import backflow
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.distinct import Distinct
@@ -31,6 +32,7 @@ class Tangent:
     """
 
     chunk = 512  # rows of O that are computed at a time
+    linear = False  # whether a step changes ψ nearly linearly, and not log ψ
 
     def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
         self.psi, self.distinct = (psi := psi.unphased()), distinct
@@ -249,7 +251,53 @@ class TiedTangent(RBMTangent):
         return self.beta * jnp.hstack([weights, -visible, t.reshape(len(v), len(group), -1).sum(1)])
 
 
+class BackflowTangent(Tangent):
+    """ψ is real, and O of a dense layer is the outer product of its input and the derivative by its output."""
+
+    linear = True
+
+    def __init__(self, psi: Wavefunction, distinct: Distinct, weights: jax.Array) -> None:
+        super().__init__(psi, distinct, weights)
+        self.is_complex, self.names = False, [f"layer_{number}" for number in range(len(psi.params))]
+        self.inputs, self.slopes = self._factors(distinct.spins)
+
+    def hold(self) -> Self:
+        return self
+
+    def is_small(self) -> bool:
+        return len(self.roots) <= EASY_SYSTEM
+
+    def _factors(self, spins: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
+        def total(nudges: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
+            found = backflow.network(self.psi.variables, backflow.occupations(self.psi.inputs(spins)), nudges)
+            return found.sizes.sum(), [jnp.pad(x, ((0, 1), (0, 0)), constant_values=1) for x in found.inputs]
+
+        zeros = [jnp.zeros((len(self.psi.params[name]), len(spins)), self.vector.dtype) for name in self.names]
+        return jax.grad(total, has_aux=True)(zeros)[::-1]
+
+    def _log_psi(self, vector: jax.Array, spins: jax.Array) -> jax.Array:
+        return super()._log_psi(vector, spins).real
+
+    def _push(self, change: jax.Array) -> jax.Array:
+        layers = zip(map(self.unravel(change).get, self.names), self.inputs, self.slopes, strict=True)
+        return sum(jnp.sum(matmul(layer, x) * slope, 0) for layer, x, slope in layers)
+
+    def _pull(self, values: jax.Array) -> jax.Array:
+        layers = zip(self.names, self.inputs, self.slopes, strict=True)
+        return ravel_pytree({name: matmul(slope * values.real[None], x.T) for name, x, slope in layers})[0]
+
+    def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+        layers, u = zip(self.inputs, self.slopes, strict=True), self.roots
+        kernel = sum(_gram(x.T) * _gram((slope * u[None]).T) for x, slope in layers)
+        image = matmul(kernel, u)
+        image -= jnp.vdot(u, image) / 2 * u
+        solution, shift = _solve(kernel - jnp.outer(u, image) - jnp.outer(image, u), values.real, shift)
+        return self.pull(solution), shift
+
+
 def tangent_type(psi: Wavefunction) -> type[Tangent]:
+    if type(psi.model) is backflow.Backflow:
+        return BackflowTangent
     return Tangent if type(psi.model) is not RBM else TiedTangent if psi.model.symmetries else RBMTangent
 
 

@@ -48,6 +48,7 @@ def train(
     *,
     max_steps: int = 10_000,
     tolerance: float | None = None,
+    accuracy: float = 0,
     restarts: int = 8,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float | None = 30,
@@ -61,6 +62,8 @@ def train(
         variables: where to start; by default at random.
         max_steps: of all attempts together. A run that has not converged by then ends with `converged` false.
         tolerance: changes of energy that count as none. By default 1e-5 of the first spread of local energies.
+        accuracy: an error of the energy that is acceptable. A descent ends once its pace leaves less than this
+            ahead, and attempts that differ by less agree. For a molecule, 8e-4 is half of chemical accuracy.
         restarts: the most attempts from other starts. With 0 no other start or sector is tried, and `converged` says
             only that the state is a local minimum.
         checkpoint: a folder to save to, every `checkpoint_seconds`, at the end, on SIGTERM, and on an exception such as
@@ -82,8 +85,9 @@ def train(
     """
     check_count("max_steps", max_steps)
     check_range("tolerance", tolerance, least=0)
+    check_range("accuracy", -1 if accuracy is None else accuracy, least=0)
     check_range("checkpoint_seconds", checkpoint_seconds, least=0)
-    runner = Runner(key, setup, variables, tolerance, check_count("restarts", restarts, minimum=0))
+    runner = Runner(key, setup, variables, tolerance, float(accuracy), check_count("restarts", restarts, minimum=0))
     store = None if checkpoint is None else Checkpoints(checkpoint, runner)
 
     def save() -> None:

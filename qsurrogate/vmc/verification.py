@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from qsurrogate import sampling
 from qsurrogate._compiling import LeanJit
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc.batches import Batch, draws
+from qsurrogate.vmc.batches import Batch, Noise, draws
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State, batch_shapes
@@ -61,24 +61,27 @@ def lowered(setup: Setup, state: State) -> list[Any]:
 def measure(key: jax.Array, setup: Setup, state: State, spread: float, batches: int) -> Estimate:
     """The energy of a state that `verify` left its sampler to, from more `batches`."""
     parts = [_columns(batch) for batch, _ in draws(key, setup, state, batches, adapt=False)]
-    energies, log_weights, floors = zip(*parts, strict=True)
-    energy = _energy(jnp.hstack(energies), jnp.hstack(log_weights), floors[0], state.power, spread)
+    energies, log_weights, noises = zip(*parts, strict=True)
+    energy = _energy(jnp.hstack(energies), jnp.hstack(log_weights), _joined(noises), state.power, spread)
     return Estimate(*(value.item() for value in jax.device_get(energy)))
 
 
-@LeanJit
-def _columns(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
-    return batch.local_energies[batch.distinct.places], batch.log_weights, batch.rounding
+_joined = LeanJit(Noise.joined)
 
 
 @LeanJit
-def _energy(energies: jax.Array, log_weights: jax.Array, floor: jax.Array, power: jax.Array, spread: float) -> Estimate:
+def _columns(batch: Batch) -> tuple[jax.Array, jax.Array, Noise]:
+    return batch.local_energies[batch.distinct.places], batch.log_weights, batch.noise
+
+
+@LeanJit
+def _energy(energies: jax.Array, log_weights: jax.Array, noise: Noise, power: jax.Array, spread: float) -> Estimate:
     # What the chains miss is rarer than one sample under |ψ|^power, and so far rarer still under |ψ|².
     unseen = 2 * spread * float(energies.size) ** (-2 / power.astype(float))
     weights = jax.nn.softmax(log_weights, axis=None)
     # In a state of nearly one configuration, the scatter says nothing about the others.
     uniform = jnp.sum(weights, where=energies != energies.ravel()[weights.argmax()]) < 1 / energies.size
-    return estimate(energies, log_weights, floor + jnp.where(uniform, unseen, 0))
+    return noise.estimate(energies, log_weights, jnp.where(uniform, unseen, 0))
 
 
 @LeanJit
@@ -99,16 +102,17 @@ def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
     weights, distinct, places = batch.deviations()[0], batch.distinct, batch.distinct.places
     changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]
-    singles = batch.rounding, batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
+    singles = batch.diagonal[lowest], distinct.spins[lowest], distinct.spins[weights.argmax()]
     missed = batch.extremes.outweigh(batch.log_norm(), jnp.sum(weights * batch.local_energies.real))
-    return (*_columns(batch)[:2], changes[places]), (*singles, missed)
+    return (*_columns(batch)[:2], changes[places]), (*singles, missed), batch.noise
 
 
 @LeanJit
 def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ...]:
-    energies, log_weights, changes = map(jnp.hstack, zip(*(columns for columns, _ in parts), strict=True))
-    floors, lowest, witnesses, typical, missed = map(jnp.stack, zip(*(singles for _, singles in parts), strict=True))
-    energy = _energy(energies, log_weights, floors.mean(), power, spread)
+    columns, singles, noises = zip(*parts, strict=True)
+    energies, log_weights, changes = map(jnp.hstack, zip(*columns, strict=True))
+    lowest, witnesses, typical, missed = map(jnp.stack, zip(*singles, strict=True))
+    energy = _energy(energies, log_weights, Noise.joined(noises), power, spread)
 
     energies, log_weights, changes = (column[:, column.shape[1] // 2 :] for column in (energies, log_weights, changes))
     weights = jax.nn.softmax(log_weights, axis=None)

@@ -26,6 +26,8 @@ class Watched(NamedTuple):
 
 def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Batch) -> Watched:
     """The worst of the last list, its neighbours, the samples' neighbours and random configurations."""
+    if tangent_type(psi).linear:  # Its nodes are everywhere, and a step crosses them without harm.
+        return Watched(state.watched[:0], jnp.zeros(0), jnp.zeros(0))
     choice_key, move_key, random_key, direction_key = jax.random.split(key, 4)
     distinct, space, power = batch.distinct, setup.hamiltonian.space, state.power.astype(float)
     starts = jnp.vstack([state.watched, distinct.spins[random_index(choice_key, (PLACES,), distinct.used)]])
