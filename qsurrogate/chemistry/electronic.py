@@ -81,12 +81,10 @@ class Electronic(Thinnable):
         places = jnp.where(full, sites // m * m + before - 1, sites + before[:, :, -1:] - before).reshape(spins.shape)
         return jnp.put_along_axis(places, places, sites.reshape(1, -1), 1, inplace=False)
 
-    def _fock(self, spins: jax.Array) -> jax.Array:
-        """Each configuration's one-body matrix in the field of its electrons, of shape (batch, n, m)."""
-        fields = mean_fields(self.two_body).reshape(self.n, -1)
-        return (self.one_body.reshape(1, -1) + matmul((spins < 0).astype(fields.dtype), fields)).reshape(
-            len(spins), self.n, -1
-        )
+    def _fock(self, fields: jax.Array, spins: jax.Array) -> jax.Array:
+        """Each configuration's one-body matrix in the `mean_fields` of its electrons, of shape (batch, n, m)."""
+        total = matmul((spins < 0).astype(fields.dtype), fields.reshape(self.n, -1))
+        return (self.one_body.reshape(1, -1) + total).reshape(len(spins), self.n, -1)
 
     def diagonal(self, spins: jax.Array) -> jax.Array:
         couplings, full = diagonal_couplings(self.two_body), (spins < 0).astype(self.two_body.dtype)
@@ -106,7 +104,7 @@ class Electronic(Thinnable):
         # The electrons that each of the two passes, once the first has moved.
         first = (below[rows, i] + below[rows, a]) % 2 != (i < a).astype(jnp.int32)
         second = ((below[rows, j] + below[rows, b]) % 2 == 1) ^ (j < b) ^ (i < j) ^ (a < j) ^ (i < b) ^ (a < b)
-        elements = jnp.where(single, self._fock(spins)[rows, i, a % m], two)
+        elements = jnp.where(single, self._fock(mean_fields(self.two_body), spins)[rows, i, a % m], two)
         bits = packed(1 - 2 * np.eye(self.n, dtype=np.int8))
         others = packed(spins)[rows] ^ (bits[i] | bits[j] | bits[a] | bits[b])
         return others, jnp.where(first ^ (second & ~single), -elements, elements)
@@ -123,11 +121,13 @@ class Electronic(Thinnable):
         diagonal, others, elements = self.split(spins)
         return jnp.hstack([spins[:, None].astype(jnp.int8), others]), jnp.hstack([diagonal[:, None], elements])
 
-    def sizes(self, spins: jax.Array, codes: np.ndarray, factor: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    def magnitudes(self) -> tuple[jax.Array, list[jax.Array]]:
+        return mean_fields(self.two_body), list(abs(self._antisymmetric()).astype(jnp.float32).reshape(3, -1))
+
+    def sizes(self, tables: Any, spins: jax.Array, codes: np.ndarray, factor: Callable[..., jax.Array]) -> jax.Array:
         m, sites, parts = self.n // 2, self._sites(spins), []
-        own, fock = jnp.asarray(codes)[sites], abs(self._fock(spins)).astype(jnp.float32).ravel()
-        tables = [fock, fock, *abs(self._antisymmetric()).astype(jnp.float32).reshape(3, -1)]
-        for number, (table, block) in enumerate(zip(tables, _blocks(self.sector), strict=True)):
+        own, fock = jnp.asarray(codes)[sites], abs(self._fock(tables[0], spins)).astype(jnp.float32).ravel()
+        for number, (table, block) in enumerate(zip([fock, fock, *tables[1]], _blocks(self.sector), strict=True)):
             if number < 2:
                 rows = self.n * jnp.arange(len(spins), dtype=jnp.int32)[:, None]
                 start, end = m * (rows + sites[:, block[0][:, 0]]), sites[:, block[1][:, 0]] % m

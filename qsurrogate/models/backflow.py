@@ -113,7 +113,7 @@ def _checked(orbitals: np.ndarray) -> Any:
 def reference(orbitals: Any, electrons: Sequence[int], parities: Any) -> dict[str, jax.Array]:
     """The variables that are not trained, from orbitals of shape (2, m, m).
 
-    ψ is zero unless each set of sites in `parities` (sets, n) is as even as in a typical configuration of the reference.
+    ψ is zero unless each set of sites in `parities` (sets, n) is as even as in the reference's typical configuration.
     """
     parts, typical = {"parities": parities}, np.zeros(orbitals.shape[:2])
     for spin, matrix, count, row in zip(("up", "down"), orbitals, electrons, typical, strict=True):
@@ -134,9 +134,14 @@ def is_barred(variables: Mapping[str, Any], occupied: jax.Array) -> jax.Array:
     return (matmul(parities, occupied.astype(typical.dtype) - typical[:, None]) % 2 != 0).any(0)
 
 
+def _shell(fixed: Mapping[str, jax.Array], spin: str) -> jax.Array:
+    """The orbitals of the particles, or of the holes if they are fewer."""
+    return min(fixed[spin], fixed[f"{spin}_holes"], key=lambda orbitals: orbitals.shape[1])
+
+
 def _order(fixed: Mapping[str, jax.Array]) -> int:
     """Of the larger determinant."""
-    return max(1, *(min(fixed[spin].shape[1], fixed[f"{spin}_holes"].shape[1]) for spin in ("up", "down")))
+    return max(1, *(_shell(fixed, spin).shape[1] for spin in ("up", "down")))
 
 
 def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[jax.Array] | None = None) -> Pass:
@@ -150,18 +155,23 @@ def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[
         layer = layers[f"layer_{number}"]
         h = matmul(layer[:, :-1], h) + layer[:, -1:] + (nudges[number] if nudges else 0)
 
-    matrices, odd, places = [], jnp.zeros(occupied.shape[1], dtype), np.arange(order)
+    shells = [jnp.pad(x := _shell(fixed, spin), ((0, 0), (0, order - x.shape[1]))) for spin in ("up", "down")]
+    changed = (h[:-1] + jnp.reshape(jnp.stack(shells), (-1, 1)).astype(dtype)).ravel()
+    places, columns = np.arange(order, dtype=np.int32), jnp.arange(occupied.shape[1], dtype=jnp.int32)
+    matrices, odd = [], jnp.zeros(len(columns), dtype)
     for number, spin in enumerate(("up", "down")):
-        own, orbitals = occupied[number * m : (number + 1) * m], fixed[spin]
-        if 2 * orbitals.shape[1] > m:  # By Jacobi's theorem, the complementary minor is the same up to this sign.
-            own, orbitals = ~own, fixed[f"{spin}_holes"]
+        own = occupied[number * m : (number + 1) * m]
+        if _shell(fixed, spin) is not fixed[spin]:  # By Jacobi's theorem, the complementary minor differs by this sign.
+            own = ~own
             odd += matmul(np.arange(m, dtype=dtype), own.astype(dtype))
         passed = matmul(np.tri(m, dtype=dtype), own.astype(dtype))
         sites = jnp.sum(passed[None] <= places.astype(dtype)[:, None, None], 1, dtype=jnp.int32)
-        orbitals = jnp.pad(orbitals.astype(dtype), ((0, 0), (0, order - (count := orbitals.shape[1]))))
-        changed = h[number * m * order : (number + 1) * m * order].reshape(m, order, -1) + orbitals[:, :, None]
-        rows = jnp.take_along_axis(changed, sites[:, None], 0, mode="clip")
-        padding = np.maximum.outer(places, places) >= count
+        # Single entries are gathered, since XLA would transpose everything to gather whole rows.
+        entries = order * (number * m + sites.clip(max=m - 1))[:, None] + places[None, :, None]
+        rows = changed.at[entries * len(columns) + columns[None, None]].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        padding = np.maximum.outer(places, places) >= _shell(fixed, spin).shape[1]
         matrices.append(jnp.where(padding[:, :, None], np.eye(order, dtype=dtype)[:, :, None], rows))
     signs, logs = (part.reshape(2, -1) for part in signed_log_det(jnp.concatenate(matrices, 2)))
     return Pass(logs[0] + logs[1] + h[-1], signs[0] * signs[1] * (1 - 2 * (odd % 2)), inputs)

@@ -47,7 +47,8 @@ class Runner:
         self.infos: list[list[Any]] = []
 
     def referee(self, search: Search, done: int) -> Referee:
-        return Referee(search, self.infos[:done], self.tolerance, self.accuracy, self.restarts, *self._sizes)
+        rules = self.tolerance, self.accuracy, self.restarts, *self._sizes, bool(self.setup.reference)
+        return Referee(search, self.infos[:done], *rules)
 
     @functools.cached_property
     def _sizes(self) -> tuple[int, int]:

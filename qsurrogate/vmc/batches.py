@@ -23,7 +23,7 @@ from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
 from qsurrogate.vmc.local import Row, local_values, over_rows, tabulated
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.samples import rounding
-from qsurrogate.vmc.thinning import thinned
+from qsurrogate.vmc.thinning import Memory, thinned
 
 _EVERY = 4  # one sample in so many moves. At worst that wastes it
 _SURE = 0.1  # of the variance, that stays when that of thinning is taken out. Both are noisy, and zero would mislead
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
     diagonal: jax.Array  # ⟨v|H|v⟩ of each
     noise: Noise
     extremes: Extremes
-    memory: jax.Array | None  # of amplitudes, for the next batch whose local energies are thinned
+    memory: Memory | None  # of amplitudes, for the next batch whose local energies are thinned
 
     def deviations(self) -> tuple[jax.Array, jax.Array]:
         """The normalised weight of each distinct configuration, and its E_loc − E."""

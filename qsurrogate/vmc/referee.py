@@ -38,6 +38,7 @@ class Referee(NamedTuple):
     restarts: int
     parameters: int  # of the model
     most_batches: int  # in a step
+    placed: bool  # whether an attempt in a sector starts at its target, and need not be led there
 
     @property
     def unit(self) -> float:
@@ -127,8 +128,10 @@ class Referee(NamedTuple):
         """Whether a challenger is unlikely even to match the best state."""
         search, steps = self.search, self.steps
         if search.now.target and search.now.target != best.typical:
-            # An eigenvalue lies within one standard deviation of any energy.
-            return not self.near(prospect(steps) - np.sqrt(latest_variance(steps)))
+            # An eigenvalue lies within one standard deviation of any energy. But most of a molecule's variance comes
+            # from far above, and a lower state would soon grow beside a determinant of its own symmetry.
+            spread = 0 if self.placed and len(steps["energy"]) >= _PATIENCE else np.sqrt(latest_variance(steps))
+            return not self.near(prospect(steps) - spread)
         # Beside a higher eigenstate a descent can rest for long, so it gets as many steps as the best one needed.
         own = history(self.infos[search.attempts[search.era].first :])["energy"]
         needed = int(np.argmax(own <= best.energy.mean + self.margin(best.energy)))

@@ -17,7 +17,7 @@ from qsurrogate.vmc import watch
 from qsurrogate.vmc.batches import Batch, chains, draws, joined, measured
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.targets import LOWEST_POWER
-from qsurrogate.vmc.thinning import blank_memory
+from qsurrogate.vmc.thinning import Memory, blank_memory
 
 MAX_PARAMETERS = 2**24
 
@@ -33,7 +33,7 @@ class State(NamedTuple):
     caution: jax.Array  # scales the step: halved by an undo, and then regained
     power: jax.Array  # of |ψ|, that is sampled
     watched: jax.Array  # configurations where a step could make ψ grow unseen
-    memory: jax.Array | None  # of amplitudes, if local energies are thinned
+    memory: Memory | None  # of amplitudes, if local energies are thinned
 
 
 class Info(NamedTuple):

@@ -287,11 +287,17 @@ class BackflowTangent(Tangent):
         return ravel_pytree({name: matmul(slope * values.real[None], x.T) for name, x, slope in layers})[0]
 
     def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-        layers, u = zip(self.inputs, self.slopes, strict=True), self.roots
-        kernel = sum(_gram(x.T) * _gram((slope * u[None]).T) for x, slope in layers)
-        image = matmul(kernel, u)
-        image -= jnp.vdot(u, image) / 2 * u
-        solution, shift = _solve(kernel - jnp.outer(u, image) - jnp.outer(image, u), values.real, shift)
+        def among(count: int) -> tuple[jax.Array, jax.Array]:
+            layers, u = zip(self.inputs, self.slopes, strict=True), self.roots[:count]
+            kernel = sum(_gram(x.T[:count]) * _gram(slope.T[:count] * u[:, None]) for x, slope in layers)
+            image = matmul(kernel, u)
+            image -= jnp.vdot(u, image) / 2 * u
+            solution, raised = _solve(kernel - jnp.outer(u, image) - jnp.outer(image, u), values.real[:count], shift)
+            return jnp.pad(solution, (0, len(values) - count)), raised
+
+        # A peaked state's samples repeat, so that the last third of the rows are seldom used.
+        few = len(values) - len(values) // 3
+        solution, shift = jax.lax.cond(self.distinct.used <= few, lambda: among(few), lambda: among(len(values)))
         return self.pull(solution), shift
 
 

@@ -5,6 +5,7 @@ follows the expected size of its term, and a kept term is divided by that chance
 table of the largest |ψ| that was lately seen at each hash code. A wrong entry adds noise, but no bias.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,19 +16,21 @@ import numpy as np
 from qsurrogate._random import drawn
 from qsurrogate.markov.sharding import on_each_device, replicated
 from qsurrogate.spins import packed
-from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.distinct import Distinct, filled
 from qsurrogate.vmc.estimates import squared, times
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.partners import evaluated
 
 _FEWEST = 48  # partners that there is room for, for each sample
-_SHARE = 48  # or one in so many, if that is more. Weighing so many costs as much as evaluating one
-_SLOTS = 2**24  # that are weighed at a time
+_SHARE = 96  # or one in so many, if that is more
+_SLOTS = 2**26  # of all rows, that share one room
 _ENTRIES = 128  # of the memory, for each partner of one configuration
 _FADING = 0.97  # of an entry in a batch
 _UNKNOWN = 0.01  # the ratio of amplitudes that is expected where the memory has nothing
 _ENERGY = 30  # past a weight of 1/_ENERGY², a row needs more partners for the mean than for the gradient
 _RAREST = 2**-14  # of the chances, far above the resolution of a random number
+_FILL = 0.4, 0.8  # of the room: the least that is accepted, and the aim
+_RAISES = 6  # the most times that chances are raised in a batch. There may be too few partners to fill the room
 
 
 class Thinnable(Operator):
@@ -41,7 +44,11 @@ class Thinnable(Operator):
         """⟨v|H|v⟩: (batch, n) -> (batch,)."""
         raise NotImplementedError
 
-    def sizes(self, spins: jax.Array, codes: np.ndarray, factor: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    def magnitudes(self) -> Any:
+        """The tables that `sizes` reads."""
+        raise NotImplementedError
+
+    def sizes(self, tables: Any, spins: jax.Array, codes: np.ndarray, factor: Callable[..., jax.Array]) -> jax.Array:
         """|⟨v|H|v'⟩| in single precision: (batch, n) -> (batch, width − 1).
 
         Each is multiplied by `factor` of the XOR of the `codes` of the sites that change, in shapes (batch, p, q).
@@ -53,6 +60,11 @@ class Thinnable(Operator):
         raise NotImplementedError
 
 
+class Memory(NamedTuple):
+    amplitudes: jax.Array  # by hash code, relative to the largest
+    scale: jax.Array  # turns the size of a term into its chance
+
+
 class Thinned(NamedTuple):
     """Each has an entry for each configuration."""
 
@@ -62,19 +74,33 @@ class Thinned(NamedTuple):
     noise: jax.Array  # the variance of `values`
 
 
+class _Rows(NamedTuple):
+    spins: jax.Array
+    logs: jax.Array  # log ψ
+    codes: jax.Array
+    inverses: jax.Array  # 1/|ψ|, on the scale of the memory
+    priorities: jax.Array  # zero for a row that is not needed
+
+    def factor(self, memory: Memory, codes: jax.Array) -> jax.Array:
+        """What multiplies |⟨v|H|v'⟩| in the chance of a partner that has this code."""
+        seen = memory.amplitudes.at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return (seen * self.inverses + _UNKNOWN) * (self.priorities * memory.scale)
+
+
 def pays(operator: Any) -> bool:
     return isinstance(operator, Thinnable) and operator.width > 4 * _FEWEST
 
 
-def blank_memory(operator: Operator) -> jax.Array:
-    return replicated(jnp.zeros(2 ** min(22, (_ENTRIES * operator.width).bit_length() - 1), jnp.float32))
+def blank_memory(operator: Operator) -> Memory:
+    entries = 2 ** min(22, (_ENTRIES * operator.width).bit_length() - 1)
+    return replicated(Memory(jnp.zeros(entries, jnp.float32), jnp.float32(1e4)))
 
 
-def _site_codes(n: int, memory: jax.Array) -> np.ndarray:
-    return np.random.RandomState(0).randint(len(memory), size=n, dtype=np.int32)
+def _site_codes(n: int, memory: Memory) -> np.ndarray:
+    return np.random.RandomState(0).randint(len(memory.amplitudes), size=n, dtype=np.int32)
 
 
-def _codes(words: jax.Array, n: int, memory: jax.Array) -> jax.Array:
+def _codes(words: jax.Array, n: int, memory: Memory) -> jax.Array:
     """Of `packed` configurations: the XOR of the codes of their occupied sites."""
     total = jnp.zeros(len(words), jnp.int32)
     for site, code in enumerate(_site_codes(n, memory)):
@@ -82,99 +108,99 @@ def _codes(words: jax.Array, n: int, memory: jax.Array) -> jax.Array:
     return total
 
 
+def _noted(amplitudes: jax.Array, codes: jax.Array, logs: jax.Array) -> jax.Array:
+    return amplitudes.at[codes].max(jnp.exp(jnp.nan_to_num(logs, nan=-jnp.inf).clip(max=0)).astype(jnp.float32))
+
+
 def thinned(
     key: jax.Array,
     operator: Thinnable,
     psi: Any,
-    rows: Distinct,
+    distinct: Distinct,
     logs: jax.Array,
     weights: jax.Array,
-    memory: jax.Array,
-) -> tuple[Thinned, jax.Array]:
+    memory: Memory,
+) -> tuple[Thinned, Memory]:
     """For configurations with these `logs` of ψ and normalised `weights`, and the next memory."""
 
-    def noted(memory: jax.Array, codes: jax.Array, sizes: jax.Array) -> jax.Array:
-        return replicated(
-            memory.at[codes].max(jnp.exp(jnp.nan_to_num(sizes, nan=-jnp.inf).clip(max=0)).astype(jnp.float32))
-        )
-
-    def own_rows(key: jax.Array, own: tuple[jax.Array, ...], shared: tuple[Any, ...]) -> Any:
-        count = -(-len(own[0]) * operator.width // _SLOTS)
-        size = -(-len(own[0]) // count)
+    def own_rows(key: jax.Array, rows: _Rows, shared: tuple[Any, ...]) -> Any:
+        count = -(-len(rows.logs) * operator.width // _SLOTS)
+        size = -(-len(rows.logs) // count)
         # Rows take turns, so that each part gets its share of the used ones.
-        padded = (jnp.resize(x, (size * count, *x.shape[1:])) for x in own)
-        parts = [x.reshape(size, count, *x.shape[1:]).swapaxes(0, 1) for x in padded]
-        found, seen = jax.lax.map(lambda part: _part(*part, *shared), (jax.random.split(key, count), *parts))
-        return jax.tree.map(lambda x: x.T.ravel()[: len(own[0])], found), seen
+        parts = jax.tree.map(lambda x: filled(x, size * count).reshape(size, count, *x.shape[1:]).swapaxes(0, 1), rows)
+        found, *rest = jax.lax.map(lambda part: _part(*part, *shared), (jax.random.split(key, count), parts))
+        return jax.tree.map(lambda x: x.T.ravel()[: len(rows.logs)], found), *rest
 
-    top = logs.real.max(where=weights > 0, initial=-jnp.inf)
-    own = _codes(packed(rows.spins), operator.n, memory)
-    memory = noted(_FADING * memory, own, jnp.where(weights > 0, logs.real - top, -jnp.inf))
-    priorities = (jnp.sqrt(weights) + _ENERGY * weights).astype(jnp.float32)
-    columns = rows.spins, own, logs, priorities
-    found, (codes, sizes) = on_each_device(own_rows, key, columns, (operator, psi, memory, top))
-    return found, noted(memory, codes, sizes - top)
+    top, codes = logs.real.max(where=weights > 0, initial=-jnp.inf), _codes(packed(distinct.spins), operator.n, memory)
+    amplitudes = replicated(
+        _noted(_FADING * memory.amplitudes, codes, jnp.where(weights > 0, logs.real - top, -jnp.inf))
+    )
+    inverses, priorities = jnp.exp(jnp.clip(top - logs.real, max=30)), jnp.sqrt(weights) + _ENERGY * weights
+    rows = _Rows(distinct.spins, logs, codes, jnp.float32(inverses), jnp.float32(priorities))
+    found, codes, sizes, scales = on_each_device(own_rows, key, rows, (operator, psi, Memory(amplitudes, memory.scale)))
+    return found, replicated(Memory(_noted(amplitudes, codes, sizes - top), scales.min()))
 
 
-def _part(
-    key: jax.Array,
-    spins: jax.Array,
-    codes: jax.Array,
-    logs: jax.Array,
-    priorities: jax.Array,
-    operator: Thinnable,
-    psi: Any,
-    memory: jax.Array,
-    top: jax.Array,
-) -> tuple[Thinned, tuple[jax.Array, jax.Array]]:
-    def weighed(spins: jax.Array, codes: jax.Array, inverses: jax.Array, priorities: jax.Array) -> jax.Array:
-        def factor(changes: jax.Array) -> jax.Array:
-            seen = memory.at[codes[:, None, None] ^ changes].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            return (seen * inverses[:, None, None] + _UNKNOWN) * priorities[:, None, None]
+def _part(key: jax.Array, rows: _Rows, operator: Thinnable, psi: Any, memory: Memory) -> tuple[Any, ...]:
+    """The result, the code and log |ψ| of each partner that was kept, and the scale for the next batch."""
+    room = max(_FEWEST, operator.width // _SHARE) * len(rows.logs)
+    words, scale, following = _drawn(key, rows, operator, memory, room)
+    places, live = _set_bits(words.ravel(), room)
+    owners, slots = jnp.divmod(places, 32 * words.shape[1])
+    others, elements = jax.lax.optimization_barrier(operator.chosen(rows.spins, owners, slots))
+    own, codes = jax.tree.map(lambda x: x[owners], rows), _codes(others, operator.n, memory)
+    chances = jnp.clip(jnp.float32(abs(elements)) * own.factor(memory._replace(scale=scale), codes), _RAREST, 1)
 
-        sizes = operator.sizes(spins, _site_codes(operator.n, memory), factor)
-        return jnp.pad(sizes, ((0, 0), (0, -sizes.shape[1] % 32)))
-
-    used = jnp.max(jnp.where(priorities > 0, jnp.arange(len(spins), dtype=jnp.int32) + 1, 0))
-    inverses = jnp.exp(jnp.clip(top - logs.real, max=30)).astype(jnp.float32)
-    sizes = Distinct.all(spins)._replace(used=used).map(weighed, 64, codes, inverses, priorities)
-    places, chances, live = _kept(key, sizes.ravel(), max(_FEWEST, operator.width // _SHARE) * len(spins))
-    rows, slots = jnp.divmod(places, sizes.shape[1])
-    others, elements = jax.lax.optimization_barrier(operator.chosen(spins, rows, slots))
-    theirs = jnp.where(live, evaluated(psi, spins, logs, priorities > 0, others, live), -jnp.inf)
-    ratios = jnp.where(live, jnp.exp(theirs - logs[rows]), 0).astype(complex)
-    terms = times(elements.astype(float) / chances.astype(float), ratios)
+    logs = jnp.where(live, evaluated(psi, rows.spins, rows.logs, rows.priorities > 0, others, live), -jnp.inf)
+    terms = jnp.where(
+        live, times(elements.astype(float) / chances.astype(float), jnp.exp(logs - own.logs).astype(complex)), 0
+    )
     columns = terms, jnp.sqrt(squared(terms)), (1 - chances.astype(float)) * squared(terms)
-    total, size, noise = (jax.ops.segment_sum(column, rows, len(spins)) for column in columns)
-    diagonal = operator.diagonal(spins).astype(float)
-    found = Thinned(diagonal.astype(complex) + total, diagonal, abs(diagonal) + size, noise)
-    return found, (_codes(others, operator.n, memory), theirs.real)
+    total, size, noise = (jax.ops.segment_sum(column, owners, len(rows.logs)) for column in columns)
+    diagonal = operator.diagonal(rows.spins).astype(float)
+    return Thinned(diagonal.astype(complex) + total, diagonal, abs(diagonal) + size, noise), codes, logs.real, following
 
 
-def _kept(key: jax.Array, sizes: jax.Array, room: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Places, each drawn alone, and their chances. They fill most of the `room`, and the rest is marked as unused."""
-    few, most = sizes[::17], room - 8 * room**0.5  # Eight standard deviations are never reached.
+def _drawn(key: jax.Array, rows: _Rows, operator: Thinnable, memory: Memory, room: int) -> tuple[jax.Array, ...]:
+    """Which slots are kept, as bits of shape (rows, words), at what scale, and the scale that would be better.
 
-    def widen(_: jax.Array, scale: jax.Array) -> jax.Array:
-        """Newton's step, from below, toward chances that add up to most of the room."""
-        sure = few * scale >= 1
-        left = 0.85 * most / 17 - sure.sum(dtype=jnp.float32)
-        return jnp.fmin(jnp.fmax(left / jnp.where(sure, 0, few).sum(), scale), 1e30)
+    The scale changes until the expected number suits the `room`. What was drawn has no say, since that would bias it.
+    """
+    numbers, bits = jnp.arange(len(rows.logs), dtype=jnp.int32), jnp.arange(32, dtype=jnp.uint32)
+    needed = Distinct(numbers, jnp.max(jnp.where(rows.priorities > 0, numbers + 1, 0)), numbers)
+    tables = operator.magnitudes()
+    most = room - 8 * room**0.5  # Eight standard deviations are never reached.
 
-    def chance(sizes: jax.Array) -> jax.Array:
-        return jnp.where(sizes > 0, jnp.clip(sizes * scale, _RAREST, 1), 0)
+    def draw(scale: jax.Array, numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
+        own = jax.lax.optimization_barrier(jax.tree.map(lambda x: x[numbers, None, None], rows))
+        scaled, codes = memory._replace(scale=scale), _site_codes(operator.n, memory)
+        sizes = operator.sizes(tables, rows.spins[numbers], codes, lambda x: own.factor(scaled, own.codes ^ x))
+        chances = jnp.pad(jnp.where(sizes > 0, sizes.clip(_RAREST, 1), 0), ((0, 0), (0, -sizes.shape[1] % 32)))
+        lots = drawn(jax.random.uniform, jax.random.fold_in(key, numbers[0]), chances.shape, jnp.float32)
+        taken = (lots < chances).reshape(len(numbers), -1, 32).astype(jnp.uint32)
+        return jnp.sum(taken << bits[None, None], 2, dtype=jnp.uint32), chances.sum(1)
 
-    scale = jax.lax.fori_loop(0, 8, widen, jnp.float32(0))
-    share = jnp.minimum(most / chance(sizes).sum(), 1)
-    # Drawn places are held as bits, since a cumulative sum over all of them would be slow.
-    taken = (drawn(jax.random.uniform, key, sizes.shape, jnp.float32) < share * chance(sizes)).reshape(-1, 32)
-    bits = jnp.arange(32, dtype=jnp.uint32)
-    words = jax.lax.optimization_barrier(jnp.sum(taken.astype(jnp.uint32) << bits[None], 1, dtype=jnp.uint32))
-    counts = jax.lax.population_count(words).astype(jnp.int32)
+    def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        tries, *_, scale = carry
+        words, expected = needed.map(functools.partial(draw, scale), 32)
+        fill = expected.sum() / most
+        # The number grows about as the root of the scale, and hardly at all once most partners are sure.
+        change = (_FILL[1] / fill) ** jnp.where(fill > 1, 1.5 + tries.astype(jnp.float32), 1.5)
+        return tries + 1, fill, words, scale, jnp.fmin(scale * change.clip(1e-3, 1e2), 1e25)
+
+    def unsuitable(carry: tuple[Any, ...]) -> jax.Array:
+        tries, fill, _, scale, following = carry
+        return (fill > 1) | ((fill < _FILL[0]) & (tries < _RAISES) & (following > scale))
+
+    blank = jnp.zeros((len(numbers), -(-(operator.width - 1) // 32)), jnp.uint32)
+    return jax.lax.while_loop(unsuitable, attempt, (jnp.int32(0), jnp.float32(2), blank, *[memory.scale] * 2))[2:]
+
+
+def _set_bits(words: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:
+    """Their places, and which of the `room` entries hold one. A cumulative sum over all the bits would be slow."""
+    counts, bits = jax.lax.population_count(words).astype(jnp.int32), jnp.arange(32, dtype=jnp.uint32)
     ends, numbers = jnp.cumsum(counts), jnp.arange(room, dtype=jnp.int32)
     word = jnp.cumsum(jnp.zeros(room, jnp.int32).at[ends].add(1, mode="drop")).clip(max=len(words) - 1)
-    rank = numbers - (ends - counts)[word]
+    rank, live = numbers - (ends - counts)[word], numbers < ends[-1]
     below = jax.lax.population_count(words[word][None] << (31 - bits)[:, None]).astype(jnp.int32)
-    live = numbers < ends[-1]
-    places = jnp.where(live, 32 * word + jnp.sum(below <= rank[None], 0, dtype=jnp.int32), 0)
-    return places, jnp.where(live, share * chance(sizes[places]), 1), live
+    return jnp.where(live, 32 * word + jnp.sum(below <= rank[None], 0, dtype=jnp.int32), 0), live

@@ -45,7 +45,7 @@ class Layers(nnx.Module):
 
 def described(terms=TERMS, sector=None, model=None, seed=0, tolerance=None, variables=None, restarts=8, **options):
     setup = vmc.Setup.of(vmc.PauliSum.of(terms, 4, sector=sector), model or Dense(), **{"n_samples": 64} | options)
-    return json.loads(json.dumps(identity.settings(jax.random.key(seed), setup, variables, tolerance, restarts)))
+    return json.loads(json.dumps(identity.settings(jax.random.key(seed), setup, variables, tolerance, 0.0, restarts)))
 
 
 def schedule(steps):

@@ -103,7 +103,7 @@ def test_the_weighted_gradient_is_that_of_the_energy():
         return (jnp.vdot(amplitudes, DENSE @ amplitudes) / jnp.vdot(amplitudes, amplitudes)).real
 
     got = jax.jit(energy_gradient)(
-        psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None)
+        psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None, None)
     )
     jax.tree.map(lambda a, b: close(a, b.conj(), atol=1e-10), got, jax.jit(jax.grad(energy))(psi.params))
 

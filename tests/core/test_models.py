@@ -11,7 +11,7 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc import partners
-from qsurrogate.vmc.batches import Batch, joined
+from qsurrogate.vmc.batches import Batch, Noise, joined
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
 from qsurrogate.vmc.local import local_values
@@ -58,7 +58,7 @@ def test_energy_gradient_and_step_are_those_of_full_summation(name):
     @jax.jit
     def ours(psi):
         logs, energies = local_values(hamiltonian, psi, distinct := Distinct.all(states))
-        batch = Batch(distinct, 2 * logs.real[None], None, energies, None, None, None)
+        batch = Batch(distinct, 2 * logs.real[None], None, energies, None, None, None, None)
         start, nothing = optimizer.init(psi)._replace(last=last), Watched(states[:0], jnp.zeros(0), jnp.zeros(0))
         return energies, energy_gradient(psi, batch), optimizer.update(start, psi, batch, nothing, 1.0)[1].last
 
@@ -127,7 +127,7 @@ def test_joined_batches_keep_every_sample():
     def batch(numbers):
         distinct = Distinct.of(qs.spins.FullSpace(4).spins(jnp.array(numbers)), 16)
         own = qs.spins.FullSpace(4).index(distinct.spins).astype(float)
-        return Batch(distinct, jnp.zeros((2, 2)), own, 2 * own, 3 * own, jnp.zeros(()), None)
+        return Batch(distinct, jnp.zeros((2, 2)), own, 2 * own, 3 * own, Noise(*jnp.zeros(3)), None, None)
 
     both = joined([batch([[1, 5], [5, 9]]), batch([[9, 2], [2, 2]])])
     assert both.distinct.used == 4
