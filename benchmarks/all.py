@@ -8,7 +8,7 @@ import pathlib
 import subprocess
 import sys
 
-NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states verdicts training deep_step race
+NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states molecules verdicts training deep_step race
 proposals hardware walks interfaces growth limits"""
 
 if __name__ == "__main__":

@@ -1,18 +1,15 @@
 """How reliably, and how soon, the defaults of `qsurrogate run` find ground states.
 
-python benchmarks/ground_states.py [xxz | molecules | commands | lattices | quantum_lattices | n2 [FCIDUMP] ...]
+python benchmarks/ground_states.py [xxz | molecules | commands | lattices | quantum_lattices ...]
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 
 import jax
 import numpy as np
-from timing import print_header, print_machine, print_row
+from timing import command, print_header, print_machine, print_row
 
 import qsurrogate as qs
 from qsurrogate.cli import models, options, systems
@@ -64,21 +61,11 @@ def molecules():
         print_row(words, 1e3 * float(np.median(above)), 1e3 * above.max(), steps, f"{converged} of 10")
 
 
-def command(words, cache):
-    """Seconds, start-up included, and the result of a command whose compiled code is kept in `cache`."""
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", "qsurrogate", *words], env=clean | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE
-    )
-    return time.perf_counter() - start, done.stdout
-
-
 def commands():
     print_header("command", "first run, s", "repeated, s")
     for words in ["--help", "run xxz", "run xxz --sites 12", "run lih", "run h2o", "gaps"]:
         with tempfile.TemporaryDirectory() as cache:
-            print_row(f"`{words}`", *(command([*words.split(), "--json"], cache)[0] for _ in range(2)))
+            print_row(f"`{words}`", *(command([*words.split(), "--json"], cache).seconds for _ in range(2)))
 
 
 def lattices(proposal="classical"):
@@ -90,7 +77,7 @@ def lattices(proposal="classical"):
         "heisenberg --lattice 6x6 --j2 0.5",
     ]:
         with tempfile.TemporaryDirectory() as cache:
-            taken, output = command(["run", *words.split(), "--proposal", proposal, "--json"], cache)
+            taken, _, output = command(["run", *words.split(), "--proposal", proposal, "--json"], cache)
         found = json.loads(output)
         energy = f"{found['energy']:.5f} ± {found['error']:.5f}"
         print_row(f"`{words}`", proposal, found["model"], energy, found["steps"], found["converged"], taken)
@@ -100,25 +87,9 @@ def quantum_lattices():
     lattices("quantum")
 
 
-def n2(path=None):
-    print_header("N₂, 20 qubits", "seconds", "steps", "above exact, mHa")
-    with tempfile.TemporaryDirectory() as cache:
-        if path is None:
-            with open(path := f"{cache}/n2.xyz", "w") as file:
-                file.write("N 0 0 0\nN 0 0 1.0977\n")
-        taken, output = command(["run", path, "--proposal", "classical", "--json"], cache)
-    found = json.loads(output)
-    print_row(
-        os.path.basename(path), taken, found["steps"], 1e3 * (found["variational_energy"] - found["exact_energy"])
-    )
-
-
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine("pyscf")
-    if sys.argv[1:2] == ["n2"]:
-        n2(*sys.argv[2:])
-    else:
-        for part in sys.argv[1:] or ["xxz", "molecules", "commands", "lattices", "quantum_lattices", "n2"]:
-            globals()[part]()
-            print()
+    for part in sys.argv[1:] or ["xxz", "molecules", "commands", "lattices", "quantum_lattices"]:
+        globals()[part]()
+        print()

@@ -7,7 +7,10 @@ import os
 import platform
 import resource
 import statistics
+import subprocess
+import sys
 import time
+from typing import NamedTuple
 
 import jax
 
@@ -33,6 +36,21 @@ def apart(function, *arguments):
 
 def _configure(name, value):
     jax.config.update(name, value)
+
+
+class Done(NamedTuple):
+    seconds: float  # start-up included
+    gib: float  # the peak of its memory
+    output: bytes
+
+
+def command(words, cache):
+    """Runs `qsurrogate`, with its compiled code kept in `cache`."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
+    start, words = time.perf_counter(), [sys.executable, "-m", "qsurrogate", *words]
+    with subprocess.Popen(words, env=clean | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE) as child:
+        output, usage = child.stdout.read(), os.wait4(child.pid, 0)[2]
+    return Done(time.perf_counter() - start, usage.ru_maxrss / 2**20, output)
 
 
 def peak_gib():

@@ -22,7 +22,7 @@ from qsurrogate.vmc.partners import MOST_PARTNERS, evaluated
 from qsurrogate.vmc.references import check_electrons
 
 _SUMMED = 2**26  # configurations × partners, up to which nothing is sampled
-_BATCHES = 4
+_BATCHES = 6
 _GROUPS = 16  # of chains, whose scatter gives the errors
 
 
@@ -56,7 +56,7 @@ def properties(
         setup, state: of a run with any model, on a molecule or a Hubbard model.
         integrals: those of the run, for the dipole moment.
         batches: how many times the samples of a training step are drawn. By default a small space is summed in full,
-            and a large one gets four.
+            and a large one gets six.
 
     Returns:
         The `Properties`, as NumPy arrays. Of a complex state, these are the real parts.
@@ -77,7 +77,7 @@ def properties(
         raise InputError(f"`integrals` must be those of the run, with {m} orbitals and {sector.down} electrons.")
     blank = Electronic(2 * m, jnp.zeros(()), jnp.zeros((2, m, m)), jnp.zeros((3, m, m, m, m)), sector=sector)
     if batches is None and sector.size * blank.width <= _SUMMED:
-        spins = np.asarray(sector.states())
+        spins: Any = np.asarray(sector.states())
         sizes = np.where(setup.hamiltonian.space.contains(spins), np.asarray(_logs(psi, spins)).real, -np.inf)
         weights = np.exp(2 * (sizes - sizes.max()), dtype=float)[:, None]
     else:
@@ -108,12 +108,13 @@ def _sampled(key: jax.Array, setup: vmc.Setup, state: vmc.State, batches: int) -
     """Distinct configurations, and their weights from all chains and then without each group of them.
 
     A few configurations hold nearly all the weight, and how often they are drawn would be most of the noise. So those
-    of one more batch, the core, get their exact |ψ|². The samples that fall there give the scale for the rest.
+    that a quarter of the chains visit, the core, get their exact |ψ|². How often the other chains fall there gives the
+    scale for the rest.
     """
-    batch = jax.device_get(vmc.sample(key, setup, state, batches=batches + 1))
+    batch = jax.device_get(vmc.sample(key, setup, state, batches=batches))
     spins, places = np.unique(batch.spins.reshape(-1, batch.spins.shape[2]), axis=0, return_inverse=True)
-    pilot, places = np.split(places.reshape(batch.log_weights.shape), [setup.chain_length], 1)
-    core, log_weights = np.isin(np.arange(len(spins)), pilot), batch.log_weights[:, setup.chain_length :]
+    pilot, places = np.split(places.reshape(batch.log_weights.shape), [len(batch.spins) // 4])
+    core, log_weights = np.isin(np.arange(len(spins)), pilot), batch.log_weights[len(pilot) :]
     sizes, power = np.asarray(_logs(setup.wavefunction(state.variables), spins).real, float), float(state.power)
     sizes, groups = np.exp(sizes - sizes.max()), np.arange(len(places)) % min(_GROUPS, len(places))
     weights = np.zeros((len(spins), 1 + groups.max()))

@@ -72,7 +72,7 @@ class Electronic(Thinnable):
             15
         """
         tables = np.asarray(self.one_body), np.asarray(self.two_body)
-        return from_tables(float(self.constant), *tables, self.sector.down)
+        return from_tables(float(self.constant), *tables, self.sector.down).replace(orbitals=self.orbitals)
 
     def _sites(self, spins: jax.Array) -> jax.Array:
         """The site at each place, of shape (batch, n)."""
@@ -105,7 +105,7 @@ class Electronic(Thinnable):
         first = (below[rows, i] + below[rows, a]) % 2 != (i < a).astype(jnp.int32)
         second = ((below[rows, j] + below[rows, b]) % 2 == 1) ^ (j < b) ^ (i < j) ^ (a < j) ^ (i < b) ^ (a < b)
         elements = jnp.where(single, self._fock(mean_fields(self.two_body), spins)[rows, i, a % m], two)
-        bits = packed(1 - 2 * np.eye(self.n, dtype=np.int8))
+        bits = packed(1 - 2 * jnp.eye(self.n, dtype=jnp.int8))
         others = packed(spins)[rows] ^ (bits[i] | bits[j] | bits[a] | bits[b])
         return others, jnp.where(first ^ (second & ~single), -elements, elements)
 

@@ -50,7 +50,7 @@ def read_hdf5(path: str | os.PathLike[str], *, spin: int | None = None) -> Integ
         ) from error
     if count in (0, -charge):
         raise InputError(
-            f"{path} counts no electrons, as happens when the geometry is a string. Give `MolecularData` a list of atoms."
+            f"{path} counts no electrons, as happens with a geometry that is a string. Save it with a list of atoms."
         )
     up, down = (count + spin) / 2, (count - spin) / 2
     if up % 1 or not 0 <= down <= up <= m:

@@ -69,9 +69,10 @@ class Integrals:
         sector, couplings = Sector((m, m), self.electrons), diagonal_couplings(two)
         levels = self.one_body.diagonal(0, 1, 2).ravel() + couplings.sum(1) / 2
         lowest = lowest_determinant(-levels / 2, couplings / 4, sector)
-        orbitals = (
-            np.stack([np.eye(m)] * 2) if self.orbitals is not None else mean_field(self.one_body, two, lowest < 0)
-        )
+        first = (np.arange(m) < np.array(self.electrons)[:, None]).ravel()
+        energy = self.constant + first @ (self.one_body.diagonal(0, 1, 2).ravel() + couplings @ first / 2)
+        canonical = self.hartree_fock is not None and abs(energy - self.hartree_fock) < 1e-6
+        orbitals = np.stack([np.eye(m)] * 2) if canonical else mean_field(self.one_body, two, lowest < 0)
         starts: Any = {"guess": jnp.asarray(LEAN * lowest), "orbitals": jnp.asarray(orbitals)}
         return Electronic(
             2 * m, *(jnp.asarray(x, float) for x in (*tables[:2], two)), sector=sector, hermitian=True, **starts

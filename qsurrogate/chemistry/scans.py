@@ -27,9 +27,24 @@ def scan(
     """Trains at each of `values` in turn, and yields each point when it is done.
 
     Args:
+        key: a random key.
+        values: of the bond, the angle or whatever else changes.
         integrals: called as `integrals(value, like=previous)`, as `qs.chemistry.h2o` and `lih` can be.
         setup: builds the `qs.vmc.Setup` for a Hamiltonian.
         options: those of `qs.vmc.train`.
+
+    Yields:
+        A `ScanPoint` for each value. Each training starts from the last state, if that has converged.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> def hydrogen(bond, like):
+        ...     return qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, bond))], like=like)
+        >>> def setup(hamiltonian):
+        ...     return qs.vmc.Setup.of(hamiltonian, qs.models.Backflow())
+        >>> points = scan(jax.random.key(0), hydrogen, [0.7414, 2], setup, accuracy=1e-3)
+        >>> [round(point.variational, 3) for point in points]
+        [-1.137, -0.949]
     """
     previous, variables = None, None
     for number, value in enumerate(values):

@@ -16,14 +16,14 @@ from qsurrogate.vmc.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
 _PAPERS = 225  # and for a molecule, which is the size of the paper's water
-_ACCURACY = 8e-4  # hartree: half of chemical accuracy
+_ACCURACY = 1e-3  # hartree. Chemical accuracy is 1.6e-3
 
 
 def name(options: argparse.Namespace, system: System) -> str:
     """The one that was asked for, or else the best."""
     lattice = system.lattice
     if options.model in ("symmetric", "convnet") and not lattice:
-        raise InputError(f"--model {options.model} needs a lattice, so it applies to xxz, tfim and heisenberg only.")
+        raise InputError(f"--model {options.model} needs a lattice of spins: xxz, tfim or heisenberg.")
     if options.model == "backflow" and not system.fermionic:
         raise InputError("--model backflow needs electrons, so it applies to molecules and to hubbard only.")
     if options.model in ("convnet", "backflow") and options.alpha is not None:

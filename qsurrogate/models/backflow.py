@@ -87,8 +87,8 @@ class Backflow(nn.Module):
             )
         occupied = occupations(jnp.reshape(x, (-1, n)))
         found = network(self.variables, occupied)
-        sizes = jnp.where(is_barred(self.variables, occupied), -jnp.inf, found.sizes)
-        return jax.lax.complex(sizes, jnp.pi / 2 * (1 - found.signs)).reshape(jnp.shape(x)[:-1])
+        logs = jnp.where(is_barred(self.variables, occupied), -jnp.inf, found.sizes)
+        return jax.lax.complex(logs, jnp.pi / 2 * (1 - found.signs)).reshape(jnp.shape(x)[:-1])
 
     def _reference(self, n: int) -> dict[str, jax.Array]:
         if self.electrons is None or n % 2 or max(self.electrons) > n // 2:
@@ -163,8 +163,8 @@ def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[
         own = occupied[number * m : (number + 1) * m]
         if _shell(fixed, spin) is not fixed[spin]:  # By Jacobi's theorem, the complementary minor differs by this sign.
             own = ~own
-            odd += matmul(np.arange(m, dtype=dtype), own.astype(dtype))
-        passed = matmul(np.tri(m, dtype=dtype), own.astype(dtype))
+            odd += matmul(jnp.arange(m, dtype=dtype), own.astype(dtype))
+        passed = matmul(jnp.tri(m, dtype=dtype), own.astype(dtype))
         sites = jnp.sum(passed[None] <= places.astype(dtype)[:, None, None], 1, dtype=jnp.int32)
         # Single entries are gathered, since XLA would transpose everything to gather whole rows.
         entries = order * (number * m + sites.clip(max=m - 1))[:, None] + places[None, :, None]

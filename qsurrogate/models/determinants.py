@@ -1,5 +1,7 @@
 """Many small determinants at once. LAPACK would take them one by one."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -24,7 +26,7 @@ def signed_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @signed_log_det.defjvp
-def _derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[tuple[jax.Array, ...], ...]:
+def _derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     signs, logs = signed_log_det(*primals)
     inverses = jnp.linalg.inv(jnp.moveaxis(primals[0], 2, 0)).T
     inverses = jnp.where(jnp.isfinite(inverses), inverses, 0)  # A singular matrix has an amplitude of zero.

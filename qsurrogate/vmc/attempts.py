@@ -138,7 +138,7 @@ class Runner:
         state = unsettled(key, self.setup, variables)._replace(power=run.state.power, memory=run.state.memory)
         found, sampler = verify(key, self.setup.replace(pull=self.pull), state, run.search.spreads[0])
         here = variables, state.optimizer if optimizer is None else optimizer, sampler
-        return found, State(*here, here, *state[4:])
+        return found, state._replace(optimizer=here[1], sampler=sampler, variables=variables, fallback=here)
 
     def final(self, run: Run) -> Run:
         """With the best state as its own, wherever it was stopped."""

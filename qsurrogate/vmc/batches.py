@@ -146,7 +146,7 @@ def measured(
     if thins:
         weights = both.total(jax.nn.softmax(found.log_weights.astype(float), axis=None))
         values, memory = thinned(jax.random.fold_in(quick_key(key), 3), hamiltonian, psi, both, logs, weights, memory)
-        columns = logs, *values
+        columns: tuple[jax.Array, ...] = logs, *values
     else:
         columns = logs, *over_rows(reduce, setup.matrix, psi, both, logs)
     extremes = Extremes(both.spins[:COUNT], *(column[:COUNT].real.astype(float) for column in columns[:3]))

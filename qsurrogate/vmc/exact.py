@@ -8,7 +8,7 @@ from scipy.sparse.linalg import eigsh
 
 from qsurrogate.vmc.operators import Operator, check_hamiltonian
 
-MAX_ELEMENTS = 2**25
+MAX_ELEMENTS = 2**26
 
 
 @jax.jit

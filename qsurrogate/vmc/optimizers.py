@@ -39,9 +39,9 @@ class NaturalGradient(Pytree):
     A configuration whose amplitude would change by a large factor counts for more in S. That keeps the step
     where log ψ is nearly linear, and leaves the gradient, and so the minimum, as it is.
 
-    In a `Backflow`, ψ itself is nearly linear and may change sign. There a configuration counts 1 + rate · (⟨v|H|v⟩ − E)
-    times, as in Davidson's method, so that core excitations do not limit the rate. The default rate is then 6 over the
-    typical such gap, and the default shift 0.07 · rate · √Var[E_loc].
+    In a `Backflow`, ψ itself is nearly linear and may change sign. There a configuration counts
+    1 + rate · (⟨v|H|v⟩ − E) times, as in Davidson's method, so that core excitations do not limit the rate. The default
+    rate is then 6 over the typical such gap, and the default shift 0.07 · rate · √Var[E_loc].
 
     Args:
         rate: the step in imaginary time; NetKet's learning rate is half of it. By default it grows while

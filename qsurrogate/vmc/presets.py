@@ -157,7 +157,8 @@ def hubbard(sites: int | Lattice, u: Any, electrons: tuple[int, int] | None = No
     # A faint potential chooses among degenerate orbitals, the same on every machine. It differs between the spins,
     # so that an open shell does not start as a pure singlet.
     hopping = 1e-5 * np.random.RandomState(0).rand(2, m, 1) * np.eye(m)
-    np.subtract.at(hopping, (slice(None), *np.transpose(bonds)), 1)
+    for i, j in bonds:
+        hopping[:, i, j] -= 1
     orbitals = np.linalg.eigh(hopping, "U")[1]
     orbitals *= np.sign(np.sqrt(np.arange(2, m + 2)) @ orbitals)[:, None]
     return PauliSum.of(terms, 2 * m, sector=Sector((m, m), tuple(counts))).replace(orbitals=jnp.asarray(orbitals))

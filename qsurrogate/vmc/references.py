@@ -52,7 +52,7 @@ def at(fixed: dict[str, Any], spins: Any) -> dict[str, Any]:
 
 
 def adopted(variables: Any, own: dict[str, Any] | None) -> Any:
-    """A start with the parities of this run's `own` reference. Those of another Hamiltonian might bar its ground state."""
+    """A start with the parities of this run's `own` reference. Another Hamiltonian's might bar its ground state."""
     if variables is None or own is None:
         return variables
     fixed = variables[backflow.COLLECTION]

@@ -280,7 +280,7 @@ class BackflowTangent(Tangent):
 
     def _push(self, change: jax.Array) -> jax.Array:
         layers = zip(map(self.unravel(change).get, self.names), self.inputs, self.slopes, strict=True)
-        return sum(jnp.sum(matmul(layer, x) * slope, 0) for layer, x, slope in layers)
+        return jnp.stack([jnp.sum(matmul(layer, x) * slope, 0) for layer, x, slope in layers]).sum(0)
 
     def _pull(self, values: jax.Array) -> jax.Array:
         layers = zip(self.names, self.inputs, self.slopes, strict=True)
@@ -289,7 +289,7 @@ class BackflowTangent(Tangent):
     def _solve_on_samples(self, values: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         def among(count: int) -> tuple[jax.Array, jax.Array]:
             layers, u = zip(self.inputs, self.slopes, strict=True), self.roots[:count]
-            kernel = sum(_gram(x.T[:count]) * _gram(slope.T[:count] * u[:, None]) for x, slope in layers)
+            kernel: Any = sum(_gram(x.T[:count]) * _gram(slope.T[:count] * u[:, None]) for x, slope in layers)
             image = matmul(kernel, u)
             image -= jnp.vdot(u, image) / 2 * u
             solution, raised = _solve(kernel - jnp.outer(u, image) - jnp.outer(image, u), values.real[:count], shift)

@@ -23,7 +23,7 @@ else:
     jax.config.update("jax_num_cpu_devices", 2)
 
 
-def main():
+def netket_samples():
     import netket as nk
     import numpy as np
     from jax.experimental.multihost_utils import process_allgather
@@ -51,6 +51,36 @@ def main():
     for source in (state, other):
         ours, theirs = (source.local_estimators(operator).data for operator in (qs.netket.compact(ring), ring))
         np.testing.assert_allclose(*process_allgather((ours, theirs), tiled=True), atol=1e-10)
+    return result
+
+
+def thinned_energies():
+    """How far they are from the exact ones, in the mean square of their own standard deviations."""
+    import numpy as np
+
+    import qsurrogate as qs
+    from qsurrogate.vmc import thinning
+    from qsurrogate.vmc.distinct import Distinct
+    from qsurrogate.vmc.local import local_values
+
+    qs.use_devices()
+    two = np.random.default_rng(0).normal(size=(3, 8, 8, 8, 8))
+    operator = qs.chemistry.Integrals(0, np.zeros((2, 8, 8)), two + two.transpose(0, 2, 1, 4, 3), (3, 4)).hamiltonian()
+
+    @jax.jit
+    def scores(operator, spins):
+        psi, rows = jax.tree_util.Partial(lambda spins: spins @ np.linspace(0, 0.3, 16)), Distinct.all(spins)
+        (logs, exact), memory = local_values(operator, psi, rows), thinning.blank_memory(operator)
+        found = thinning.thinned(jax.random.key(0), operator, psi, rows, logs, jax.numpy.full(400, 1 / 400), memory)[0]
+        return (abs(found.values - exact) ** 2 / found.noise).mean()
+
+    return float(scores(operator, operator.sector.examples(400)))
+
+
+def main():
+    import qsurrogate as qs
+
+    result = {"thinned": thinned_energies()} if jax.process_count() == 1 else netket_samples()
 
     def terminate(done, info):
         if done == 8 and jax.process_index() == jax.process_count() - 1:

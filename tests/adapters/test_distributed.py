@@ -36,10 +36,13 @@ def test_samples_stay_sharded_and_exact(processes, key, tmp_path):
             worker.kill()
     result, sector = results[0], qs.Sector(6, 3)
     assert all(other == result for other in results)
-    assert (result["devices"], result["shard"], result["moved"]) == (2, [1024, 1, 6], 1)
     assert (result["resumed at"], result["trained"]) == (9, [pytest.approx(-8, rel=1e-4), [8, 4]])
     energies = qs.vmc.load(tmp_path).history["energy"]
     assert [*energies[:3], energies[-1]] == [*start, pytest.approx(-8, rel=1e-3)]
+    if processes == 1:
+        assert 0.7 < result["thinned"] < 1.5
+        return
+    assert (result["devices"], result["shard"], result["moved"]) == (2, [1024, 1, 6], 1)
     params = {name: np.array(real) + 1j * np.array(imag) for name, (real, imag) in result["parameters"].items()}
     drawn = np.asarray(sector.index(np.array(result["samples"])))
     assert p_value(drawn, qs.RBM().apply({"params": params}, sector.states(), method="density")) > 1e-3

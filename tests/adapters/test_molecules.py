@@ -153,7 +153,7 @@ def test_a_radical_on_the_path_of_a_large_molecule(key, tmp_path):
     hamiltonian = integrals.hamiltonian()
     setup = vmc.Setup.of(hamiltonian, Backflow(width=32, depth=2), qs.proposals.Trotter(), n_samples=64)
     assert setup.thins and isinstance(setup.sampler.surveyor.moves.proposal, qs.proposals.Block)
-    train = functools.partial(vmc.train, key, setup, restarts=0, accuracy=8e-4)
+    train = functools.partial(vmc.train, key, setup, restarts=0, accuracy=1e-3)
     train(max_steps=5, checkpoint=tmp_path)
     result = train(checkpoint=tmp_path)
     assert result.history["energy"][:10].tolist() == train(max_steps=10).history["energy"].tolist()

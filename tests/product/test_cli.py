@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,6 +68,28 @@ def test_a_run_from_before_there_was_a_choice_keeps_its_model():
     assert models.name(options, systems.system(options)) == "rbm"
 
 
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [("h2o", "rbm"), ("h2o --charge 2", "backflow"), ("hubbard", "backflow"), ("hubbard --alpha 1", "rbm")],
+)
+def test_the_model_suits_the_electrons(words, name):
+    options = parser().parse_args(["run", *words.split()])
+    assert models.name(options, systems.system(options)) == name
+    options.checkpoint = str(DATA / "lih-5")
+    assert models.name(options, systems.system(options)) == "rbm"
+
+
+@pytest.mark.parametrize(("name", "energy"), [("lih-1", -7.612943428306981), ("lih-5", -7.557692605856604)])
+def test_a_molecule_that_was_saved_as_pauli_strings_resumes(name, energy, capsys):
+    """These runs of `words` stopped after six steps, in release 0.1.0 and in format 5."""
+    words, before = ["run", "lih", *SMALL[4:8], "--checkpoint", "saved"], vmc.load(DATA / name)
+    shutil.copytree(DATA / name, "saved")
+    assert main([*words, "--bond", "1.61"]) == 2
+    assert result(capsys, *words, "--max-steps", "6", status=1)["variational_energy"] == pytest.approx(energy, abs=0.03)
+    assert result(capsys, *words, "--max-steps", "60", status=1)["variational_energy"] < -7.87
+    assert vmc.load("saved").history["energy"][:6].tolist() == before.history["energy"].tolist()
+
+
 @pytest.mark.optimised
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
     words = "scan lih --start 1.45 --stop 2.6 --points 2 --restarts 1 --plot curve.png"
@@ -78,8 +101,9 @@ def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
 
 def test_a_file_gets_a_summary_and_a_plot(capsys, tmp_path):
     (tmp_path / "$h_2$.xyz").write_text("2\n\nH 0 0 0\nH 0 0 0.7414\n")
-    assert main(["run", "$h_2$.xyz", "--plot", "run.svg", "--proposal", "classical"]) == 0
-    assert "exact energy       -1.13727" in capsys.readouterr().out
+    assert main(["run", "$h_2$.xyz", "--plot", "run.svg", "--proposal", "classical", "--properties"]) == 0
+    out = capsys.readouterr().out
+    assert "exact energy       -1.13727" in out and "occupations        1.97" in out
     assert "$h_2$.xyz" in (tmp_path / "run.svg").read_text()
 
 
@@ -148,6 +172,10 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
         ("run heisenberg --lattice 4x4 --sites 16", "one of them"),
         ("run heisenberg --model convnet --alpha 2", "does not apply"),
         ("run lih --model symmetric", "needs a lattice"),
+        ("run xxz --model backflow", "needs electrons"),
+        ("run xxz --properties", "needs electrons"),
+        ("run hubbard --electrons 9 1", "from 0 to 8"),
+        ("run cut.hdf5", "cannot be read as HDF5"),
         ("run xxz --bond 2", "does not apply"),
         ("run xxz --samples 100000000", "at most"),
         ("run xxz --plot cut", ".png"),
@@ -169,6 +197,7 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
 def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
     for name, text in {"empty": "", "kept.png": "", "cut": "&FCI NORB=2,", "huge": "", "terms": "1j [X0]"}.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "cut.hdf5").write_bytes(b"\x89HDF\r\n")
     os.truncate(tmp_path / "huge", 2**27)
     try:
         status = main(words.split())

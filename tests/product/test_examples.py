@@ -8,9 +8,11 @@ import pathlib
 import re
 import runpy
 import shlex
+import shutil
 import sys
 
 import matplotlib
+import openfermion
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -66,6 +68,7 @@ BRIEF = {
     "scan": "--max-steps 2 --points 1",
     "tfim": "--sites 4 --samples 64",
     "heisenberg": "--lattice 8 --j2 0 --proposal quantum",
+    "hubbard": "--lattice 3 --electrons 2 1 --proposal classical",
     "gaps": "--sizes 3 --instances 2",
     "--backend": "--backend fake_manila --estimate",
 }
@@ -83,6 +86,7 @@ def test_commands(command, drawn, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(paper, "QUICK", paper.Effort(range(3, 4), 2, range(3, 4), range(3, 4), 50, 0))
     (tmp_path / "water.xyz").write_text("O 0 0 0\nH 0 0.757 0.587\nH 0 -0.757 0.587\n")
     (tmp_path / "n2.fcidump").write_text("&FCI NORB=2, NELEC=2 /\n0.7 1 1 1 1\n-0.5 1 2 0 0\n0 0 0 0 0\n")
+    shutil.copy(f"{openfermion.config.DATA_DIRECTORY}/H2_sto-3g_singlet_0.7414.hdf5", "molecule.hdf5")
     words = shlex.split(command)
     words += [option for word in words for option in BRIEF.get(word, "").split()]
     trained = words[0] in ("run", "scan") and "--estimate" not in words
