@@ -135,12 +135,31 @@ def narrow_rbm(rng):
     return untabulated(Setup.of(qs.vmc.xxz(10, rng.uniform(0, 2)), qs.RBM(0.3), n_samples=256))
 
 
+def methylene(rng):
+    """A singlet below about 100°, and else a triplet of another symmetry. Its local energies are thinned."""
+    y, z = 1.1 * np.sin(half := np.radians(rng.uniform(80, 140) / 2)), 1.1 * np.cos(half)
+    integrals = qs.chemistry.molecule([("C", (0, 0, 0)), ("H", (0, y, z)), ("H", (0, -y, z))])
+    return untabulated(Setup.of(integrals.hamiltonian(), BACKFLOW, n_samples=256))
+
+
+def hydrogen_cluster(rng):
+    """Five atoms with no symmetry, from bound to nearly apart."""
+    places = rng.uniform(0.8, 2) * (np.array(list(np.ndindex(3, 2, 1)))[:5] + 0.12 * rng.normal(size=(5, 3)))
+    return Setup.of(qs.chemistry.molecule([("H", place) for place in places]).hamiltonian(), BACKFLOW, n_samples=256)
+
+
+def hubbard_ladder(rng):
+    hamiltonian = qs.vmc.hubbard(qs.Lattice(3, 2, periodic=False), rng.uniform(1, 10), (3, 2))
+    return Setup.of(hamiltonian, BACKFLOW, n_samples=256)
+
+
+BACKFLOW = qs.models.Backflow(width=32)
 ADAM = optax.adam(0.02)
 FAMILIES = {
     family.__name__: family
     for family in (
         *(ising_ring, quantum_glass, classical_glass, ring_in_a_field, xxz_ring, frustrated_chain, twisted_odd_ring),
         *(hubbard, four_hydrogens, lithium_hydride, water, perceptron, adam, circuit, single_precision),
-        *(jastrow, narrow_rbm),
+        *(jastrow, narrow_rbm, methylene, hydrogen_cluster, hubbard_ladder),
     )
 }

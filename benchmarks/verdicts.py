@@ -6,7 +6,7 @@ A run's true energy is the full sum of the state that it returns. What its model
 descents by full summation: one from that state, and three from fits to the exact ground state. The margin is the
 model's own distance from the ground energy, and at least 3e-4 of the standard deviation of the spectrum. A run has
 reached the ground state within one margin of its model, and is far beyond three. Every fourth run starts at a fit to
-the first excited state.
+the first excited state. A backflow has too many parameters for such fits, so it is held to the exact energy.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def fitted(setup, state, seed):
 
 def excited(setup, seed):
     """A bad start: a fit to the first excited state, unless the space is too large."""
-    if setup.hamiltonian.space.size > 1024:
+    if setup.hamiltonian.space.size > 1024 or setup.reference:
         return None
     levels, vectors = np.linalg.eigh(qs.vmc.sparse_matrix(setup.hamiltonian).toarray())
     return fitted(setup, vectors[:, np.argmax(levels > levels[0] + 1e-3 * levels.std())], seed)
@@ -95,7 +95,7 @@ def outcome(name, seed, verbose):
     else:
         levels, vectors = np.linalg.eigh(matrix := matrix.toarray())
     lowest, floor = levels[0], 3e-4 * levels.std()
-    if true - lowest > floor and name != "classical_glass":
+    if true - lowest > floor and name != "classical_glass" and not setup.reference:
         lowest = min(true, reach(setup, variables, matrix, levels, vectors[:, 0]))
     margins, deviation = (
         (true - lowest) / max(floor, lowest - levels[0]),

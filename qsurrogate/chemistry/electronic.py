@@ -19,6 +19,7 @@ from qsurrogate.vmc.paulis import PauliSum
 from qsurrogate.vmc.thinning import Thinnable
 
 _SLOTS = 2**18  # that are held at a time
+_NEGLIGIBLE = 1e-3  # of the largest double excitation. What smaller terms add to an energy is of second order
 
 
 @functools.cache
@@ -142,6 +143,21 @@ class Electronic(Thinnable):
             )
             parts.append(found * factor(left[:, :, None] ^ to[:, None]))
         return jnp.hstack([part.reshape(len(spins), -1) for part in jax.lax.optimization_barrier(parts)])
+
+    def flipped_sets(self) -> np.ndarray:
+        """Without the negligible terms, so that a geometry given to four decimals keeps its symmetry."""
+        m, two, sets = self.n // 2, np.asarray(self.two_body), []
+        bits, fields = np.eye(self.n, dtype=bool), mean_fields(two).reshape(self.n, self.n, m)
+        distinct = np.ones((m,) * 4, bool) & ~np.eye(m, dtype=bool) & ~np.eye(m, dtype=bool)[:, :, None, None]
+        least = _NEGLIGIBLE * abs(two).max(where=distinct[None], initial=0)
+        for block, (s, t) in zip(two, ((0, 0), (0, m), (m, m)), strict=True):
+            i, a, j, b = np.nonzero(distinct & np.tri(m, dtype=bool)[:, :, None, None] & (abs(block) > least))
+            sets.append(bits[s + i] ^ bits[s + a] ^ bits[t + j] ^ bits[t + b])
+        # A single excitation's element is that in one determinant, plus what a few moved electrons change.
+        occupied = np.zeros(self.n) if self.guess is None else np.real(self.guess) < 0
+        fock = np.asarray(self.one_body).reshape(self.n, m) + np.tensordot(occupied, fields, 1)
+        i, a = np.nonzero(np.maximum(abs(fock), abs(fields).max(0)) > least)
+        return np.vstack([*sets, bits[i] ^ bits[i // m * m + a]])
 
     def moves(self) -> Any:
         return jax.tree_util.Partial(_excite, self.replace(guess=None, orbitals=None)) if self.width > 1 else None

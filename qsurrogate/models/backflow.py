@@ -85,7 +85,7 @@ class Backflow(nn.Module):
             self.param(
                 f"layer_{number}", lambda key, s=spread, shape=shape: s * drawn(jax.random.normal, key, shape, dtype)
             )
-        occupied = occupations(jnp.reshape(x, (-1, n)))
+        occupied = occupations(self.variables, jnp.reshape(x, (-1, n)))
         found = network(self.variables, occupied)
         logs = jnp.where(is_barred(self.variables, occupied), -jnp.inf, found.sizes)
         return jax.lax.complex(logs, jnp.pi / 2 * (1 - found.signs)).reshape(jnp.shape(x)[:-1])
@@ -123,15 +123,20 @@ def reference(orbitals: Any, electrons: Sequence[int], parities: Any) -> dict[st
     return {name: jnp.asarray(array, float) for name, array in (parts | {"typical": typical.ravel()}).items()}
 
 
-def occupations(x: jax.Array) -> jax.Array:
-    """(batch, n) -> (n, batch). With no zero among them, bits are all full, and no determinant depends on them."""
-    return jnp.where((x == 0).any(1, keepdims=True), x > 0, x < 0).T
+def occupations(variables: Mapping[str, Any], x: jax.Array) -> jax.Array:
+    """(batch, n) -> (n, batch). A row of ones is full as bits and empty as spins, so the reference decides."""
+    full = not any(variables[COLLECTION][f"{spin}_holes"].size for spin in ("up", "down"))
+    return jnp.where((x == 0).any(1, keepdims=True), x > 0, (x < 0) | full).T
 
 
 def is_barred(variables: Mapping[str, Any], occupied: jax.Array) -> jax.Array:
-    """Whether a configuration has another symmetry than the reference."""
-    parities, typical = (variables[COLLECTION][name] for name in ("parities", "typical"))
-    return (matmul(parities, occupied.astype(typical.dtype) - typical[:, None]) % 2 != 0).any(0)
+    """Whether a configuration has other numbers of electrons than the reference, or another symmetry."""
+    fixed = variables[COLLECTION]
+    moved = occupied.astype(fixed["typical"].dtype) - fixed["typical"][:, None]
+    barred = (matmul(fixed["parities"], moved) % 2 != 0).any(0)
+    for spin, half in zip(("up", "down"), jnp.split(occupied, 2), strict=True):
+        barred |= half.sum(0) != fixed[spin].shape[1]
+    return barred
 
 
 def _shell(fixed: Mapping[str, jax.Array], spin: str) -> jax.Array:
@@ -157,7 +162,8 @@ def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[
 
     shells = [jnp.pad(x := _shell(fixed, spin), ((0, 0), (0, order - x.shape[1]))) for spin in ("up", "down")]
     changed = (h[:-1] + jnp.reshape(jnp.stack(shells), (-1, 1)).astype(dtype)).ravel()
-    places, columns = np.arange(order, dtype=np.int32), jnp.arange(occupied.shape[1], dtype=jnp.int32)
+    kind = np.int32 if changed.size < 2**31 else np.int64
+    places, columns = np.arange(order, dtype=kind), jnp.arange(occupied.shape[1], dtype=kind)
     matrices, odd = [], jnp.zeros(len(columns), dtype)
     for number, spin in enumerate(("up", "down")):
         own = occupied[number * m : (number + 1) * m]
@@ -165,7 +171,7 @@ def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[
             own = ~own
             odd += matmul(jnp.arange(m, dtype=dtype), own.astype(dtype))
         passed = matmul(jnp.tri(m, dtype=dtype), own.astype(dtype))
-        sites = jnp.sum(passed[None] <= places.astype(dtype)[:, None, None], 1, dtype=jnp.int32)
+        sites = jnp.sum(passed[None] <= places.astype(dtype)[:, None, None], 1, dtype=kind)
         # Single entries are gathered, since XLA would transpose everything to gather whole rows.
         entries = order * (number * m + sites.clip(max=m - 1))[:, None] + places[None, :, None]
         rows = changed.at[entries * len(columns) + columns[None, None]].get(

@@ -104,6 +104,10 @@ class Operator(Pytree):
         """Plain moves for `qs.Sampler` toward the configurations that the operator connects, or None."""
         return None
 
+    def flipped_sets(self) -> np.ndarray | None:
+        """Every set of sites that a term flips, as booleans of shape (sets, n), or None if they are not known."""
+        return None
+
     def edges(self) -> np.ndarray | None:
         """The pairs of neighbouring sites, if the operator is known to be that of a lattice."""
         return None

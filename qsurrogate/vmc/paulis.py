@@ -102,6 +102,10 @@ class PauliSum(Operator):
     def moves(self) -> Any:
         return jax.tree_util.Partial(_jump, Jump(jnp.where(self._masks(), -1, 1), sector=self.sector))
 
+    def flipped_sets(self) -> np.ndarray:
+        x, _, values = self._terms()
+        return x[values != 0]
+
     def edges(self) -> np.ndarray | None:
         if traced(self):
             return None

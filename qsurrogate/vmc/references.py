@@ -5,12 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import traced
 from qsurrogate.errors import InputError
 from qsurrogate.models import backflow
 from qsurrogate.spins import Sector
 from qsurrogate.vmc.operators import Operator
-from qsurrogate.vmc.sectors import near_parities
+from qsurrogate.vmc.sectors import known_parities
 
 
 def check_electrons(hamiltonian: Operator) -> Sector:
@@ -39,9 +38,7 @@ def start(model: backflow.Backflow, hamiltonian: Operator) -> dict[str, Any]:
         orbitals = _filled(jnp.zeros(2 * m) if hamiltonian.guess is None else hamiltonian.guess.real)
     if orbitals.shape != (2, m, m):
         raise InputError(f"The Hamiltonian has {m} orbitals for each spin, but `orbitals` has {orbitals.shape[-1]}.")
-    return backflow.reference(
-        orbitals, electrons, np.zeros((0, 2 * m)) if traced(hamiltonian) else near_parities(hamiltonian)
-    )
+    return backflow.reference(orbitals, electrons, known_parities(hamiltonian))
 
 
 def at(fixed: dict[str, Any], spins: Any) -> dict[str, Any]:

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._checks import traced
 from qsurrogate.ising import matmul
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.spreads import probed_moves
 
 _MOST = 4  # neighbouring sectors that are tried
-_NEGLIGIBLE = 3e-4  # of the largest element. What such elements add to the energy is of second order
 _MOVES = 1024  # that are looked at to find them
 
 
@@ -43,20 +43,16 @@ class Pull(NamedTuple):
         return (*np.round(self.sums @ down, 3).tolist(), *(self.parities @ down % 2).tolist())
 
 
-def _steps(hamiltonian: Operator, least: float) -> np.ndarray:
-    n = hamiltonian.n
-    return np.unique(probed_moves(hamiltonian, least)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
-
-
-def near_parities(hamiltonian: Operator) -> np.ndarray:
-    """Sets of sites whose parity only negligible elements change, as in a geometry given to four decimals."""
-    return _parities(_steps(hamiltonian, _NEGLIGIBLE) != 0)
+def known_parities(hamiltonian: Operator) -> np.ndarray:
+    """Sets of sites (sets, n) whose parity is surely conserved. Probes could miss a move, so its terms are read."""
+    flips = None if traced(hamiltonian) else hamiltonian.flipped_sets()
+    return np.zeros((0, hamiltonian.n), bool) if flips is None else _parities(flips)
 
 
 def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
     """A `Pull` of no strength, or None if the Hamiltonian connects its whole space. `parities` replace its own."""
     space, n = hamiltonian.space, hamiltonian.n
-    steps = _steps(hamiltonian, 1e-9)
+    steps = np.unique(probed_moves(hamiltonian)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
     fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
     known = np.vstack([steps, fixed], dtype=float)
     values, vectors = np.linalg.eigh(known.T @ known)
@@ -71,10 +67,11 @@ def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
 def _parities(flips: np.ndarray) -> np.ndarray:
     """A basis of the sets of sites of which every row of `flips` flips an even number."""
     basis = np.eye(flips.shape[1], dtype=bool)
-    for row in flips:
-        if len(odd := np.flatnonzero(basis[:, row].sum(1) % 2)):
+    for rows in np.array_split(flips, 1 + len(flips) // 512):
+        while (uneven := rows.astype(np.float32) @ basis.T % 2 == 1).any():
+            odd = np.flatnonzero(uneven[first := uneven.any(1).argmax()])
             basis[odd[1:]] ^= basis[odd[0]]
-            basis = np.delete(basis, odd[0], 0)
+            basis, rows = np.delete(basis, odd[0], 0), rows[first + 1 :]
     return basis
 
 

@@ -31,11 +31,11 @@ def _drawn(space: Space) -> jax.Array:
 _split = jax.jit(lambda operator, spins: operator.split(spins))
 
 
-def probed_moves(operator: Operator, least: float = 1e-9) -> tuple[np.ndarray, np.ndarray]:
-    """Some (v' − v) / 2 of shape (moves, n), and their ⟨v|H|v'⟩, each above the `least` share of the largest."""
+def probed_moves(operator: Operator) -> tuple[np.ndarray, np.ndarray]:
+    """Some (v' − v) / 2 of shape (moves, n), and their ⟨v|H|v'⟩, none of which is zero."""
     spins = np.asarray(probes(operator.space))[: max(8, _READ // (operator.width * operator.n))]
     _, others, elements = jax.device_get(_split(operator, spins))
-    rows, places = np.nonzero(abs(elements) > least * abs(elements).max(initial=0))
+    rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
     return (others[rows, places] - spins[rows]) // 2, elements[rows, places]
 
 

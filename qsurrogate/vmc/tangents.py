@@ -269,7 +269,7 @@ class BackflowTangent(Tangent):
 
     def _factors(self, spins: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
         def total(nudges: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
-            found = backflow.network(self.psi.variables, backflow.occupations(self.psi.inputs(spins)), nudges)
+            found = backflow.network(self.psi.variables, spins.T < 0, nudges)
             return found.sizes.sum(), [jnp.pad(x, ((0, 1), (0, 0)), constant_values=1) for x in found.inputs]
 
         zeros = [jnp.zeros((len(self.psi.params[name]), len(spins)), self.vector.dtype) for name in self.names]

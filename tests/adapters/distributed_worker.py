@@ -55,7 +55,7 @@ def netket_samples():
 
 
 def thinned_energies():
-    """How far they are from the exact ones, in the mean square of their own standard deviations."""
+    """Their mean square distance from the exact ones, over the variance that they claim."""
     import numpy as np
 
     import qsurrogate as qs
@@ -72,7 +72,7 @@ def thinned_energies():
         psi, rows = jax.tree_util.Partial(lambda spins: spins @ np.linspace(0, 0.3, 16)), Distinct.all(spins)
         (logs, exact), memory = local_values(operator, psi, rows), thinning.blank_memory(operator)
         found = thinning.thinned(jax.random.key(0), operator, psi, rows, logs, jax.numpy.full(400, 1 / 400), memory)[0]
-        return (abs(found.values - exact) ** 2 / found.noise).mean()
+        return (abs(found.values - exact) ** 2).sum() / found.noise.sum()
 
     return float(scores(operator, operator.sector.examples(400)))
 

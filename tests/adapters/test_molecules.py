@@ -16,6 +16,7 @@ import qsurrogate as qs
 from qsurrogate import chemistry, vmc
 from qsurrogate.errors import InputError
 from qsurrogate.models import Backflow
+from qsurrogate.models.backflow import is_barred
 from qsurrogate.vmc import thinning
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.local import local_values
@@ -65,6 +66,16 @@ def test_the_start_is_hartree_fock_in_any_orbitals(key):
         close(vmc.full_sum(setup, variables), canonical.hartree_fock, 0.02, 0)
         variables["params"]["layer_3"] *= 0
         close(vmc.full_sum(setup, variables), canonical.hartree_fock, 1e-6, 0)
+
+
+@pytest.mark.parametrize(("shift", "parities"), [(0, 4), (2e-5, 4), (1e-2, 3)])
+def test_rounded_coordinates_keep_a_symmetry_at_no_cost(shift, parities, key):
+    atoms = [("O", (0, 0, 0)), ("H", (0, 0.757, 0.587 + shift)), ("H", (0, -0.757, 0.587))]
+    setup = vmc.Setup.of(hamiltonian := chemistry.molecule(atoms, frozen=1).hamiltonian(), Backflow())
+    inside = ~np.asarray(is_barred({"reference": setup.reference}, hamiltonian.space.states().T < 0))
+    matrix = vmc.sparse_matrix(hamiltonian).toarray()
+    assert len(setup.reference["parities"]) == parities
+    close(np.linalg.eigvalsh(matrix[np.ix_(inside, inside)])[0], np.linalg.eigvalsh(matrix)[0], 1e-6, 0)
 
 
 @pytest.mark.lenient

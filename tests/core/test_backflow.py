@@ -15,6 +15,7 @@ from qsurrogate.models import Backflow
 from qsurrogate.models.determinants import signed_log_det
 from qsurrogate.vmc import references
 from qsurrogate.vmc.distinct import Distinct
+from qsurrogate.vmc.sectors import known_parities
 from qsurrogate.vmc.tangents import tangent_type
 
 
@@ -82,12 +83,17 @@ def two_pairs(coupling):
     return vmc.PauliSum.of(terms, 8, sector=qs.Sector((4, 4), (1, 1)))
 
 
-@pytest.mark.parametrize(("coupling", "kept"), [(0, 4), (1e-5, 4), (1e-2, 16)])
+@pytest.mark.parametrize(("coupling", "kept"), [(0, 4), (1e-5, 16)])
 def test_only_a_symmetry_bars_configurations(coupling, kept, key):
     """A start from a more symmetric Hamiltonian loses its bar."""
     symmetric, setup = (vmc.Setup.of(two_pairs(x), Backflow(width=4, depth=1)) for x in (0, coupling))
     variables = references.adopted(jax.jit(symmetric.initial_variables)(key), setup.reference)
     assert np.isfinite(jax.jit(setup.log_psi)(variables, setup.hamiltonian.space.states())).sum() == kept
+
+
+def test_a_dilute_chain_has_no_false_symmetry():
+    """Random configurations would miss some of its bonds."""
+    assert len(known_parities(vmc.hubbard(qs.Lattice(200, periodic=False), 1, (1, 1)))) == 2
 
 
 @pytest.mark.parametrize(
