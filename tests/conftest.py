@@ -7,12 +7,15 @@ import tempfile
 import jax
 import pytest
 
+# Each worker has one core, so splitting a program to compile it in parallel only adds work.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.25)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 50, 100)
 
 # The settings that each marker changes. Unlike JAX's context managers, they reach other threads too.

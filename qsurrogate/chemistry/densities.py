@@ -63,11 +63,11 @@ def properties(
 
     Example:
         >>> import qsurrogate as qs
-        >>> integrals, key = qs.chemistry.lih(spin=2), jax.random.key(0)
+        >>> integrals, key = qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, 0.74))]), jax.random.key(0)
         >>> setup = qs.vmc.Setup.of(integrals.hamiltonian(), qs.models.Backflow())
         >>> found = properties(key, setup, qs.vmc.init(key, setup), integrals)
         >>> found.occupations.round().tolist(), round(found.spin_squared)
-        ([2.0, 1.0, 1.0, 0.0], 2)
+        ([2.0, 0.0], 0)
     """
     if not isinstance(state, vmc.State):
         raise InputError(f"`state` must be a `qs.vmc.State`, such as `result.state`, not a {type(state).__name__}.")

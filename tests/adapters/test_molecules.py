@@ -62,7 +62,7 @@ def test_the_start_is_hartree_fock_in_any_orbitals(key):
         chemistry.Integrals(canonical.constant, turn.T @ canonical.one_body @ turn, two, (3, 3)),
     ):
         setup = vmc.Setup.of(integrals.hamiltonian(), Backflow(width=8))
-        variables = setup.initial_variables(key)
+        variables = jax.jit(type(setup).initial_variables)(setup, key)
         close(vmc.full_sum(setup, variables), canonical.hartree_fock, 0.02, 0)
         variables["params"]["layer_3"] *= 0
         close(vmc.full_sum(setup, variables), canonical.hartree_fock, 1e-6, 0)
@@ -155,29 +155,28 @@ def test_unrestricted_orbitals_have_density_matrices_but_no_total_spin(key):
     assert found.spin_squared is found.occupations is None
 
 
-@pytest.mark.optimised
 def test_a_radical_on_the_path_of_a_large_molecule(key, tmp_path):
     """NH₂ in 16 qubits, with thinned local energies and a circuit on blocks of orbitals. The run is resumed."""
     integrals = chemistry.molecule(
         [("N", (0, 0, 0)), ("H", (0, 0.8, 0.64)), ("H", (0, -0.8, 0.64))], basis="6-31g", frozen=1, active=8
     )
     hamiltonian = integrals.hamiltonian()
-    setup = vmc.Setup.of(hamiltonian, Backflow(width=32, depth=2), qs.proposals.Trotter(), n_samples=64)
+    setup = vmc.Setup.of(hamiltonian, Backflow(width=24, depth=2), qs.proposals.Trotter(), n_samples=64)
     assert setup.thins and isinstance(setup.sampler.surveyor.moves.proposal, qs.proposals.Block)
     train = functools.partial(vmc.train, key, setup, restarts=0, accuracy=1e-3)
-    train(max_steps=5, checkpoint=tmp_path)
-    result = train(checkpoint=tmp_path)
-    assert result.history["energy"][:10].tolist() == train(max_steps=10).history["energy"].tolist()
+    result = train()
+    train(max_steps=3, checkpoint=tmp_path)
+    assert train(max_steps=6, checkpoint=tmp_path).history["energy"].tolist() == result.history["energy"][:6].tolist()
 
     exact, vector = fci.direct_spin1.kernel(integrals.one_body[0], integrals.two_body[0], 8, (4, 3))
     summed = vmc.full_sum(setup, result.variables)
     assert result.converged and 0 < summed - exact - integrals.constant < 1.6e-3
     assert abs(result.energy.mean - summed) < 4 * result.energy.error < 2e-3
-    whole, sampled = (chemistry.properties(key, setup, result.state, integrals, batches=n) for n in (None, 32))
+    whole, sampled = (chemistry.properties(key, setup, result.state, integrals, batches=n) for n in (None, 16))
     close(whole.one_body, fci.direct_spin1.make_rdm1s(vector, 8, (4, 3)), 0.01)
     close(whole.spin_squared, 0.75, 0.005)
-    scores = [(sampled[i] - whole[i]) / (sampled.errors[i] + 1e-6) for i in (0, 1)]
-    assert all(0.3 < np.sqrt(np.mean(part[part != 0] ** 2)) < 2.5 for part in scores)
+    for found, summed, errors in zip(sampled[:2], whole[:2], sampled.errors[:2], strict=True):
+        assert 0.3 < np.linalg.norm(found - summed) / np.linalg.norm(errors) < 2.5
 
 
 SAVED = f"{openfermion.config.DATA_DIRECTORY}/H1-Li1_sto-3g_singlet_1.45.hdf5"

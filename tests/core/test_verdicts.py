@@ -183,10 +183,3 @@ def test_expect_on_fixed_parameters_that_suit_the_surrogate_badly(key):
     misses, errors = abs(found[:, :, 0] - exact), found[:, :, 1]
     assert (np.mean(misses < 2 * errors, 0) >= 0.85).all()
     assert (np.median(errors, 0) < 2 * np.sqrt(np.mean(misses**2, 0))).all()
-
-
-def test_a_ground_state_of_one_configuration(key):
-    result = vmc.train(key, vmc.Setup.of(vmc.xxz(N, -1.3), qs.RBM(), n_samples=16))
-    assert result.converged
-    assert abs(result.energy.mean + 5.2) <= 2 * result.energy.error < 1e-5
-    assert result.extrapolation[::2] == (result.energy.mean, None)

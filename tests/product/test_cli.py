@@ -38,6 +38,9 @@ def test_xxz_reaches_its_ground_state(delta, capsys):
     )
     assert found["exact_energy"] == pytest.approx(exact)
     assert [found["variational_energy"], found["energy"]] == pytest.approx([exact] * 2, rel=1e-3)
+    if delta == "-2":  # The ground state is one configuration.
+        assert abs(found["energy"] - exact) <= 2 * found["error"] < 1e-5
+        assert found["extrapolated_energy"] == found["energy"]
 
 
 @pytest.mark.parametrize(
@@ -79,18 +82,18 @@ def test_the_model_suits_the_electrons(words, name):
     assert models.name(options, systems.system(options)) == "rbm"
 
 
-@pytest.mark.parametrize(("name", "energy"), [("lih-1", -7.612943428306981), ("lih-5", -7.557692605856604)])
+@pytest.mark.parametrize(("name", "energy"), [("lih-1", -7.590281033177761), ("lih-5", -7.589750097640646)])
 def test_a_molecule_that_was_saved_as_pauli_strings_resumes(name, energy, capsys):
-    """These runs of `words` stopped after six steps, in release 0.1.0 and in format 5."""
-    words, before = ["run", "lih", *SMALL[4:8], "--checkpoint", "saved"], vmc.load(DATA / name)
+    """These runs stopped after six steps, in release 0.1.0 and in format 5. `energy` is what they reported."""
+    words, before = ["run", "lih", "--checkpoint", "saved"], vmc.load(DATA / name)
     shutil.copytree(DATA / name, "saved")
     assert main([*words, "--bond", "1.61"]) == 2
-    assert result(capsys, *words, "--max-steps", "6", status=1)["variational_energy"] == pytest.approx(energy, abs=0.03)
-    assert result(capsys, *words, "--max-steps", "60", status=1)["variational_energy"] < -7.87
+    found = result(capsys, *words, "--max-steps", "6", status=1)["variational_energy"]
+    assert before.history["energy"][-1] + 0.03 > found > energy - 1e-9
+    assert result(capsys, *words, "--max-steps", "50", status=1)["variational_energy"] < -7.87
     assert vmc.load("saved").history["energy"][:6].tolist() == before.history["energy"].tolist()
 
 
-@pytest.mark.optimised
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
     words = "scan lih --start 1.45 --stop 2.6 --points 2 --restarts 1 --plot curve.png"
     points = result(capsys, *words.split())["points"]
