@@ -11,6 +11,7 @@ the first excited state. A backflow has too many parameters for such fits, so it
 
 import argparse
 import concurrent.futures
+import os
 import time
 from typing import NamedTuple
 
@@ -137,7 +138,7 @@ if __name__ == "__main__":
     columns = "runs", "reached", "of those converged", "converged far above", "within 2σ", "error bar over scatter"
     print_header("family", *columns, "median steps", "in the first attempt")
     everything = []
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+    with concurrent.futures.ThreadPoolExecutor(os.process_cpu_count()) as pool:
         results = pool.map(lambda name: apart(family, name, options), options.families)
         for name, found in zip(options.families, results, strict=True):
             summarise(name.replace("_", " "), found)

@@ -54,7 +54,8 @@ def properties(
     Args:
         key: a random key.
         setup, state: of a run with any model, on a molecule or a Hubbard model.
-        integrals: those of the run, for the dipole moment.
+        integrals: those of the run, for the dipole moment. If the Hamiltonian is not theirs unchanged, they also
+            say whether the two spins share their orbitals.
         batches: how many times the samples of a training step are drawn. By default a small space is summed in full,
             and a large one gets six.
 
@@ -88,10 +89,9 @@ def properties(
         rows = np.arange(start, start + size)
         part = _tables(blank, psi, spins[rows % len(spins)], weights[rows % len(spins)] * (rows < len(spins))[:, None])
         totals = jax.tree.map(lambda total, more: total + np.asarray(more, float), totals, part)
-    one, two = totals
+    (one, two), shared = totals, _has_shared_orbitals(integrals or setup.hamiltonian)
 
     def derived(chosen: np.ndarray) -> Properties:
-        shared = _has_shared_orbitals(setup.hamiltonian)
         return _derived(np.tensordot(chosen, one, 1), np.tensordot(chosen, two, 1), sector, shared, integrals)
 
     found, *others = map(derived, np.eye(weights.shape[1]))
@@ -144,10 +144,10 @@ def _tables(blank: Electronic, psi: Wavefunction, spins: jax.Array, weights: jax
     return jax.lax.map(jax.vjp(local, blank.one_body, blank.two_body)[1], weights.T.astype(float))
 
 
-def _has_shared_orbitals(hamiltonian: vmc.Operator) -> bool:
-    if not isinstance(hamiltonian, Electronic):
+def _has_shared_orbitals(source: Integrals | vmc.Operator) -> bool:
+    if not isinstance(source, Integrals | Electronic):
         return True
-    two = np.asarray(hamiltonian.two_body)
+    two = np.asarray(source.two_body)
     return np.allclose(two, two[1], 0, 1e-6 * abs(two).max())
 
 

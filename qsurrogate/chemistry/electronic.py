@@ -12,6 +12,7 @@ import numpy as np
 from qsurrogate._pytree import static
 from qsurrogate._random import random_index
 from qsurrogate.chemistry.fermions import from_tables
+from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector, packed, unpacked
 from qsurrogate.vmc.operators import Operator, shared_settings
@@ -55,6 +56,10 @@ class Electronic(Thinnable):
     constant: jax.Array
     one_body: jax.Array  # (2, m, m)
     two_body: jax.Array  # (3, m, m, m, m)
+
+    def __post_init__(self) -> None:
+        if self.sector is None or self.sector.sites != (self.n // 2,) * 2:
+            raise InputError("Integrals act at fixed numbers of up and down electrons. `paulis()` can act elsewhere.")
 
     @property
     def width(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qsurrogate._checks import check_count
 from qsurrogate.chemistry.integrals import Integrals, check_orbitals
 from qsurrogate.errors import InputError
 
@@ -27,6 +28,9 @@ def read_hdf5(path: str | os.PathLike[str], *, spin: int | None = None) -> Integ
     """
     import h5py
 
+    if spin is not None:
+        check_count("spin", spin, minimum=0)
+
     def entry(name: str, shape: tuple[int, ...] = ()) -> Any:
         if not isinstance(data := file.get(name), h5py.Dataset):
             raise InputError(f"{path} has no `{name}`, so OpenFermion's `MolecularData` did not save it.")
@@ -44,10 +48,9 @@ def read_hdf5(path: str | os.PathLike[str], *, spin: int | None = None) -> Integ
             one, two = entry("one_body_integrals", (max(m, 1),) * 2), entry("two_body_integrals", (m,) * 4)
             constant, count, charge = map(entry, ("nuclear_repulsion", "n_electrons", "charge"))
             spin = entry("multiplicity") - 1 if spin is None else spin
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read as HDF5: {os.strerror(error.errno) if error.errno else error}."
-        ) from error
+    except (OSError, RuntimeError) as error:
+        cause = os.strerror(code) if (code := getattr(error, "errno", None)) else error
+        raise InputError(f"{path} cannot be read as HDF5: {cause}.") from error
     if count in (0, -charge):
         raise InputError(
             f"{path} counts no electrons, as happens with a geometry that is a string. Save it with a list of atoms."

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_finite
+from qsurrogate._checks import check_finite, check_shape
 from qsurrogate.chemistry.electronic import Electronic, diagonal_couplings
 from qsurrogate.chemistry.fermions import LEAN, lowest_determinant
 from qsurrogate.chemistry.orbitals import mean_field
@@ -55,7 +55,12 @@ class Integrals:
             >>> round(qs.vmc.exact_energy(qs.chemistry.lih().hamiltonian()), 4)
             -7.8812
         """
-        m = self.one_body.shape[-1]
+        m = np.shape(self.one_body)[-1]
+        for name, shape in {"one_body": (2, m, m), "two_body": (3, m, m, m, m), "electrons": (2,)}.items():
+            check_shape(name, table := np.asarray(getattr(self, name)), shape)
+            if np.iscomplexobj(table):
+                raise InputError(f"`{name}` must be real. `qs.chemistry.operator` takes complex integrals.")
+        check_orbitals(m)
         if not all(0 <= count <= m for count in self.electrons):
             raise InputError(f"{m} orbitals cannot hold {self.electrons} electrons of each spin.")
         check_finite("integrals", tables := (self.constant, self.one_body, self.two_body))

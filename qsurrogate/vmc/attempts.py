@@ -168,7 +168,8 @@ class Runner:
     def _sectors(self, best: Verified, tried: list[Any]) -> list[Any]:
         if not (pull := self.pull):
             return []
-        targets = sectors.neighbours(self.setup.hamiltonian, pull, np.array(best.typical, np.int8))
+        search = sectors.determinants if self.setup.reference else sectors.neighbours
+        targets = search(self.setup.hamiltonian, pull, np.array(best.typical, np.int8))
         targets = [best.witness, *targets] if best.lowest < best.energy.mean else targets
         labels = {pull.label(target) for target in tried}
         return [target for target in targets if pull.label(target) not in labels]

@@ -17,6 +17,7 @@ from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.spreads import probed_moves
 
 _MOST = 4  # neighbouring sectors that are tried
+_MOST_PLACED = 16  # sectors that a `Backflow` tries. The point group of a molecule has eight at most
 _MOVES = 1024  # that are looked at to find them
 
 
@@ -50,7 +51,7 @@ def known_parities(hamiltonian: Operator) -> np.ndarray:
 
 
 def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
-    """A `Pull` of no strength, or None if the Hamiltonian connects its whole space. `parities` replace its own."""
+    """A `Pull` of no strength, or None if no `parities` are given and the Hamiltonian connects its whole space."""
     space, n = hamiltonian.space, hamiltonian.n
     steps = np.unique(probed_moves(hamiltonian)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
     fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
@@ -58,10 +59,11 @@ def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
     values, vectors = np.linalg.eigh(known.T @ known)
     sums = vectors[:, values < 1e-6].T
     sums /= np.sqrt(np.sum(sums**2, 0).max(initial=0))
-    parities = _parities(steps != 0) if parities is None else np.asarray(parities)
-    if not len(sums) and len(parities) <= len(fixed):
-        return None
-    return Pull(sums.astype(np.float32), parities.astype(np.float32), None, None).toward(np.ones(n), 0)
+    if parities is None:
+        parities = _parities(steps != 0)
+        if not len(sums) and len(parities) <= len(fixed):
+            return None
+    return Pull(sums.astype(np.float32), np.asarray(parities, np.float32), None, None).toward(np.ones(n), 0)
 
 
 def _parities(flips: np.ndarray) -> np.ndarray:
@@ -77,6 +79,38 @@ def _parities(flips: np.ndarray) -> np.ndarray:
 
 def neighbours(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[list[int]]:
     """`spins`, then a configuration in each sector that one flip or exchange reaches, lowest in energy first."""
+    best = {pull.label(spins): spins.tolist()}
+    for _, row in _around(hamiltonian, spins):
+        best.setdefault(pull.label(row), row)
+    return list(best.values())[: 1 + _MOST]
+
+
+def determinants(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[list[int]]:
+    """The lowest that a search finds in the sector of `spins` and in each other one, for a state of electrons.
+
+    A descent keeps the total spin of its start for long. So in its own sector, that with more open shells than `spins`
+    is preferred, which holds higher spins too.
+    """
+
+    def open_shells(row: Any) -> int:
+        return np.count_nonzero(np.subtract(*np.reshape(row, (2, -1))))
+
+    own, seen, waiting = pull.label(spins), [], [spins.tolist()]
+    best: dict[Any, tuple[bool, bool, float, list[int]]] = {}
+    while waiting:
+        seen.append(centre := waiting[0])
+        for energy, row in _around(hamiltonian, np.array(centre, np.int8)):
+            if row != seen[0]:
+                label = pull.label(row)
+                rank = label != own, label == own and open_shells(row) <= open_shells(spins), energy, row
+                best[label] = min(best.get(label, rank), rank, key=lambda rank: rank[:3])
+        lowest = [rank[3] for rank in sorted(best.values())[:_MOST_PLACED]]
+        waiting = [row for row in lowest if row not in seen] if len(seen) < 4 * _MOST_PLACED else []
+    return lowest
+
+
+def _around(hamiltonian: Operator, spins: np.ndarray) -> list[tuple[float, list[int]]]:
+    """`spins` and what one flip or exchange reaches, each with its diagonal energy, lowest first."""
     space, sites = hamiltonian.space, range(hamiltonian.n)
     moves = list(itertools.product(*(np.flatnonzero(spins == x) for x in (1, -1))) if space.sector else zip(sites))
     moves = [moves[number] for number in np.random.default_rng(0).permutation(len(moves))[:_MOVES]]
@@ -84,11 +118,7 @@ def neighbours(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[lis
     for row, move in zip(found[1:], moves, strict=True):
         row[list(move)] *= -1
     diagonal, inside = jax.device_get(_diagonal(hamiltonian, found))
-    best: dict[Any, list[int]] = {}
-    for row in (0, *np.argsort(diagonal, kind="stable")):
-        if inside[row]:
-            best.setdefault(pull.label(found[row]), found[row].tolist())
-    return list(best.values())[: 1 + _MOST]
+    return [(float(diagonal[row]), found[row].tolist()) for row in np.argsort(diagonal, kind="stable") if inside[row]]
 
 
 @jax.jit

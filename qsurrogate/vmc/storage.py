@@ -83,6 +83,9 @@ class Folder:
     def write(self, step: int, arrays: dict[str, np.ndarray], record: dict[str, Any]) -> None:
         """The step appears whole or not at all. Earlier ones go only after that."""
         checkpointer, draft = _checkpointer(), self.path / f"step_{step}.draft"
+        # Orbax refuses an array with no entries.
+        record = record | {"empty": {name: [x.shape, x.dtype.name] for name, x in arrays.items() if not x.size}}
+        arrays = {name: array for name, array in arrays.items() if array.size}
         try:
             shutil.rmtree(draft, ignore_errors=True)
             (draft / "record").mkdir(parents=True)
@@ -111,7 +114,8 @@ class Folder:
         with contextlib.closing(_checkpointer()) as checkpointer, self.reading(step) as path:
             names = checkpointer.metadata(path / "state").item_metadata.tree
             plain = {name: orbax.RestoreArgs(restore_type=np.ndarray) for name in names}
-            return checkpointer.restore(path / "state", args=orbax.args.PyTreeRestore(restore_args=plain))
+            empty = {name: np.empty(0, x[1]).reshape(x[0]) for name, x in self.record(step).get("empty", {}).items()}
+            return checkpointer.restore(path / "state", args=orbax.args.PyTreeRestore(restore_args=plain)) | empty
 
     @contextlib.contextmanager
     def reading(self, step: int) -> Iterator[pathlib.Path]:

@@ -17,7 +17,7 @@ from qsurrogate import chemistry, vmc
 from qsurrogate.errors import InputError
 from qsurrogate.models import Backflow
 from qsurrogate.models.backflow import is_barred
-from qsurrogate.vmc import thinning
+from qsurrogate.vmc import sectors, thinning
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.local import local_values
 
@@ -76,6 +76,16 @@ def test_rounded_coordinates_keep_a_symmetry_at_no_cost(shift, parities, key):
     matrix = vmc.sparse_matrix(hamiltonian).toarray()
     assert len(setup.reference["parities"]) == parities
     close(np.linalg.eigvalsh(matrix[np.ix_(inside, inside)])[0], np.linalg.eigvalsh(matrix)[0], 1e-6, 0)
+
+
+def test_every_symmetry_is_tried():
+    """The ground state of B₂ has one that no low single excitation of its closed shell reaches."""
+    hamiltonian = chemistry.molecule([("B", (0, 0, 0)), ("B", (0, 0, 1.45))], frozen=3, active=6).hamiltonian()
+    pull = sectors.no_pull(hamiltonian, sectors.known_parities(hamiltonian))
+    start, states = np.array([-1, -1, 1, 1, 1, 1] * 2, np.int8), np.asarray(hamiltonian.space.states())
+    targets = sectors.determinants(hamiltonian, pull, start)
+    assert sorted(map(pull.label, targets)) == sorted(set(map(pull.label, states)))
+    assert pull.label(targets[0]) == pull.label(start) and targets[0][:6] != targets[0][6:]
 
 
 @pytest.mark.lenient
@@ -148,8 +158,8 @@ def test_the_properties_of_an_exact_state_are_pyscfs(charge, spin, key):
 def test_unrestricted_orbitals_have_density_matrices_but_no_total_spin(key):
     integrals = random_integrals(4, (3, 1))
     levels, vectors = np.linalg.eigh(vmc.sparse_matrix(hamiltonian := integrals.hamiltonian()).toarray())
-    setup = vmc.Setup.of(hamiltonian, looked_up(hamiltonian.sector))
-    found = chemistry.properties(key, setup, vmc.State(jnp.log(vectors[:, 0] + 0j), *[None] * 8))
+    setup = vmc.Setup.of(hamiltonian.paulis(), looked_up(hamiltonian.sector))
+    found = chemistry.properties(key, setup, vmc.State(jnp.log(vectors[:, 0] + 0j), *[None] * 8), integrals)
     pairs = np.einsum("xpqrs,xpqrs,x", found.two_body, integrals.two_body, [0.5, 1, 0.5])
     close(0.3 + np.sum(found.one_body * integrals.one_body) + pairs, levels[0])
     assert found.spin_squared is found.occupations is None

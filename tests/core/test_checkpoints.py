@@ -22,6 +22,7 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError, SaveError
 from qsurrogate.vmc import checkpoints, identity
+from qsurrogate.vmc.storage import Folder
 
 TERMS = {"X0 X1": 1.0, "Y0 Y1": 1.0, "Z1 Z2": 0.5, "Z3": -0.25, "": 1e3}
 
@@ -201,3 +202,10 @@ def test_only_a_damaged_checkpoint_is_called_damaged(setup, key, tmp_path, monke
         os.truncate(path, 10)
     with pytest.raises(InputError, match="step_2 is damaged"):
         vmc.load(tmp_path)
+
+
+def test_an_array_with_no_entries_is_kept(tmp_path):
+    """A `Backflow` has one for an empty shell."""
+    Folder(tmp_path).write(1, {"none": np.zeros((3, 0), np.float32), "some": np.ones(2)}, {})
+    arrays = Folder(tmp_path).arrays(1)
+    assert (arrays["none"].shape, arrays["none"].dtype, arrays["some"].tolist()) == ((3, 0), np.float32, [1, 1])

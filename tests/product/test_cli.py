@@ -94,6 +94,14 @@ def test_a_molecule_that_was_saved_as_pauli_strings_resumes(name, energy, capsys
     assert vmc.load("saved").history["energy"][:6].tolist() == before.history["energy"].tolist()
 
 
+def test_a_higher_total_spin_is_found_and_saved(capsys):
+    """Nagaoka's ferromagnet. A descent from the Fermi sea stays a doublet, at −3.66."""
+    words = "run hubbard --lattice 2x2 --u 100 --electrons 2 1 --proposal classical --properties --checkpoint saved"
+    found = result(capsys, *words.split())
+    assert [found["variational_energy"], found["spin_squared"]] == pytest.approx([-4, 3.75], abs=0.01)
+    assert vmc.load("saved").variables["reference"]["up"].shape == (4, 2)
+
+
 def test_a_scan_reaches_chemical_accuracy(capsys, tmp_path):
     words = "scan lih --start 1.45 --stop 2.6 --points 2 --restarts 1 --plot curve.png"
     points = result(capsys, *words.split())["points"]

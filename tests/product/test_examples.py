@@ -68,7 +68,7 @@ BRIEF = {
     "scan": "--max-steps 2 --points 1",
     "tfim": "--sites 4 --samples 64",
     "heisenberg": "--lattice 8 --j2 0 --proposal quantum",
-    "hubbard": "--lattice 3 --electrons 2 1 --proposal classical",
+    "hubbard": "--lattice 2x2 --electrons 2 1 --proposal classical",
     "gaps": "--sizes 3 --instances 2",
     "--backend": "--backend fake_manila --estimate",
 }
