@@ -93,7 +93,7 @@ def determinants(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[l
     """
 
     def open_shells(row: Any) -> int:
-        return np.count_nonzero(np.subtract(*np.reshape(row, (2, -1))))
+        return int(np.count_nonzero(np.subtract(*np.reshape(row, (2, -1)))))
 
     own, seen, waiting = pull.label(spins), [], [spins.tolist()]
     best: dict[Any, tuple[bool, bool, float, list[int]]] = {}
