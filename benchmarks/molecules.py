@@ -4,7 +4,9 @@ python benchmarks/molecules.py [--seeds FIRST COUNT] [commands | hubbard | large
 """
 
 import argparse
+import concurrent.futures
 import json
+import os
 import pathlib
 import tempfile
 import time
@@ -19,6 +21,7 @@ import qsurrogate as qs
 
 CASES = PUBLISHED | FRESH
 HUBBARD = -19.58094  # 4×4, U = 4, 5 + 5 electrons: Fano, Ortolani and Parola, Phys. Rev. B 42, 6877
+RATE, SHIFT = 0.02, 1e-3
 PATIENCE = 300  # seconds, after which a peer is given up
 
 
@@ -47,36 +50,48 @@ def run(words, seed, molecule=None):
     return json.loads(done.output) | done._asdict()
 
 
-def print_runs(name, runs, reference):
-    """The worst of each column."""
-    above, *worst = (max(x[key] for x in runs) for key in ("energy", "error", "steps", "seconds", "gib"))
-    converged = f"{sum(x['converged'] for x in runs)} of {len(runs)}"
-    print_row(name, converged, 1e3 * (above - reference), 1e3 * worst[0], *worst[1:])
+def on_one_core(core, molecule, seeds):
+    os.sched_setaffinity(0, [core])  # of this thread, and so of its children
+    return [run([], seed, molecule) for seed in seeds]
 
 
-def print_columns(unit="mHa"):
-    print_header("system", "converged", f"above, {unit}", "error bar", "steps", "seconds", "peak, GiB")
+def figures(runs, reference):
+    """The worst of each."""
+    above, error, steps, gib = (max(x[key] for x in runs) for key in ("energy", "error", "steps", "gib"))
+    return f"{sum(x['converged'] for x in runs)} of {len(runs)}", 1e3 * (above - reference), 1e3 * error, steps, gib
+
+
+def print_columns(unit, *more):
+    print_header("system", "converged", f"above, {unit}", "error bar", "steps", "peak, GiB", "seconds", *more)
 
 
 def commands(names, seeds):
-    print_columns()
+    """The first seed runs alone. The others run two at a time, on one core each."""
+    print_columns("mHa", "most on one core")
     for name in names:
-        molecule = CASES[name]
-        print_runs(name, [run([], seed, molecule) for seed in seeds], molecule.fci or apart(exact, molecule)[1])
+        first, cores = run([], seeds[0], molecule := CASES[name]), sorted(os.sched_getaffinity(0))[:2]
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            shares = [pool.submit(on_one_core, x, molecule, seeds[1 + i :: len(cores)]) for i, x in enumerate(cores)]
+            others = [done for share in shares for done in share.result()]
+        slowest = max((done["seconds"] for done in others), default="")
+        print_row(
+            name, *figures([first, *others], molecule.fci or apart(exact, molecule)[1]), first["seconds"], slowest
+        )
 
 
 def hubbard(names, seeds):
-    print_columns("t/1000")
-    words = "hubbard --lattice 4x4 --u 4 --electrons 5 5"
-    print_runs(f"`{words}`", [run(words.split(), seeds[0])], HUBBARD)
+    print_columns("1e-3")
+    done = run((words := "hubbard --lattice 4x4 --u 4 --electrons 5 5").split(), seeds[0])
+    print_row(f"`{words}`", *figures([done], HUBBARD), done["seconds"])
 
 
 def large(names, seeds):
     from pyscf import cc
 
     coupled = cc.CCSD(field(LARGE)).run()
-    print_columns("mHa above CCSD(T)")
-    print_runs("H2O, cc-pVDZ", [run(["--max-steps", "3000"], seeds[0], LARGE)], coupled.e_tot + coupled.ccsd_t())
+    print_columns("mHa")
+    done = run(["--max-steps", "6000"], seeds[0], LARGE)
+    print_row("H2O, cc-pVDZ", *figures([done], coupled.e_tot + coupled.ccsd_t()), done["seconds"])
 
 
 def fci(names, seeds):
@@ -97,15 +112,18 @@ def netket_run(molecule):
     hilbert, energies = hamiltonian.hilbert, []
     sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=nk.graph.Chain(hilbert.n_orbitals), d_max=32, n_chains=128)
     state = nk.vqs.MCState(
-        sampler, qs.models.Backflow(hilbert.n_fermions_per_spin), n_samples=1024, seed=0, chunk_size=2**14
+        sampler, qs.models.Backflow(hilbert.n_fermions_per_spin), n_samples=1024, seed=0, chunk_size=1024
     )
     driver = nk.driver.VMC_SR(
-        hamiltonian, nk.optimizer.Sgd(0.02), variational_state=state, diag_shift=1e-3, momentum=0.9, mode="real"
+        hamiltonian, nk.optimizer.Sgd(RATE), variational_state=state, diag_shift=SHIFT, momentum=0.9, mode="real"
     )
-    for _ in driver.iter(10**6):
-        energies.append(float(driver.energy.mean.real) - molecule.fci)
-        if (len(energies) >= 20 and np.mean(energies[-20:]) < 1.6e-3) or time.perf_counter() - start > PATIENCE:
-            return time.perf_counter() - start, len(energies), 1e3 * float(np.mean(energies[-20:]))
+
+    def going_on(step, log, driver):
+        energies.append(float(log["Energy"].mean.real) - molecule.fci)
+        return (len(energies) < 20 or np.mean(energies[-20:]) > 1.6e-3) and time.perf_counter() - start < PATIENCE
+
+    driver.run(10**6, callback=going_on, show_progress=False)
+    return time.perf_counter() - start, len(energies), 1e3 * float(np.mean(energies[-20:]))
 
 
 def netket(names, seeds):

@@ -16,7 +16,7 @@ from qsurrogate.vmc.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
 _PAPERS = 225  # and for a molecule, which is the size of the paper's water
-_ACCURACY = 1e-3  # hartree. Chemical accuracy is 1.6e-3
+_ACCURACY = 6e-4  # hartree. A slow descent ends up to twice as high, which is within chemical accuracy
 
 
 def name(options: argparse.Namespace, system: System) -> str:
@@ -52,8 +52,8 @@ def setup(options: argparse.Namespace, system: System, proposal: Proposal | None
     large = hamiltonian.space.size > _SMALL
     model: Any
     if chosen == "backflow":
-        model, first = Backflow(), 1024
-    elif chosen == "convnet" and lattice:
+        return vmc.Setup.of(hamiltonian, Backflow(), proposal, n_samples=options.samples)
+    if chosen == "convnet" and lattice:
         model, first = ConvNet(lattice, positive=system.positive, invariant=system.symmetric), 512
     elif chosen == "symmetric" and lattice:
         # Two filters with every symmetry serve a Heisenberg model best, and more with fewer an Ising model.

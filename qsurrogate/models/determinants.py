@@ -21,7 +21,7 @@ def signed_log_det(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
         rest = jnp.pad(others[1:] - column[1:, None] * shares[None], ((0, 1), (0, 1), (0, 0)))
         return rest, signs * sign, logs + jnp.log(length)
 
-    ones = jnp.ones(matrices.shape[2], matrices.dtype)
+    ones = jnp.ones_like(matrices[0, 0])  # Under `shard_map`, these must vary over devices as the matrices do.
     return jax.lax.fori_loop(0, len(matrices), reflect, (matrices, ones, 0 * ones))[1:]
 
 

@@ -83,7 +83,8 @@ class Setup(Pytree):
             block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
             n_samples: in a batch, rounded up to a multiple of `n_chains`; by default 1,024. A step takes one batch.
             max_samples: up to which `train` takes more batches in a step, if the noise demands. By default 16,384,
-                unless `n_samples` is given, which then stays fixed.
+                unless `n_samples` is given, which then stays fixed. A `Backflow` gains more from more steps, and keeps
+                1,024.
             n_chains: by default one for every four samples.
             optimizer: a `NaturalGradient`, which is the default, or any Optax optimiser.
             target: the distribution that is sampled.
@@ -101,7 +102,7 @@ class Setup(Pytree):
         hamiltonian = check_hamiltonian("hamiltonian", hamiltonian)
         if n_samples is None:
             n_samples = 1024 if max_samples is None else min(1024, check_count("max_samples", max_samples, minimum=8))
-            max_samples = max_samples or GROWTH * n_samples
+            max_samples = max_samples or (1 if isinstance(model, backflow.Backflow) else GROWTH) * n_samples
         check_samples(n_samples)
         check_samples(max_samples := n_samples if max_samples is None else max_samples, "max_samples", n_samples)
         n_chains = max(8, n_samples // 4) if n_chains is None else check_count("n_chains", n_chains, minimum=8)

@@ -29,8 +29,9 @@ _FADING = 0.97  # of an entry in a batch
 _UNKNOWN = 0.01  # the ratio of amplitudes that is expected where the memory has nothing
 _ENERGY = 30  # past a weight of 1/_ENERGY², a row needs more partners for the mean than for the gradient
 _RAREST = 2**-14  # of the chances, far above the resolution of a random number
-_FILL = 0.4, 0.8  # of the room: the least that is accepted, and the aim
-_RAISES = 6  # the most times that chances are raised in a batch. There may be too few partners to fill the room
+_HIGHEST = 1e25  # scale, from which it comes down in any unit of energy
+_FILL = 0.8  # of the room, at most
+_NOISE = 0.03  # of the variance of the local energies, that thinning may add
 
 
 class Thinnable(Operator):
@@ -93,7 +94,7 @@ def pays(operator: Any) -> bool:
 
 def blank_memory(operator: Operator) -> Memory:
     entries = 2 ** min(22, (_ENTRIES * operator.width).bit_length() - 1)
-    return replicated(Memory(jnp.zeros(entries, jnp.float32), jnp.float32(1e4)))
+    return replicated(Memory(jnp.zeros(entries, jnp.float32), jnp.float32(_HIGHEST)))
 
 
 def _site_codes(n: int, memory: Memory) -> np.ndarray:
@@ -137,14 +138,21 @@ def thinned(
     )
     inverses, priorities = jnp.exp(jnp.clip(top - logs.real, max=30)), jnp.sqrt(weights) + _ENERGY * weights
     rows = _Rows(distinct.spins, logs, codes, jnp.float32(inverses), jnp.float32(priorities))
-    found, codes, sizes, scales = on_each_device(own_rows, key, rows, (operator, psi, Memory(amplitudes, memory.scale)))
-    return found, replicated(Memory(_noted(amplitudes, codes, sizes - top), scales.min()))
+    found, codes, sizes, scales, highest = on_each_device(
+        own_rows, key, rows, (operator, psi, Memory(amplitudes, memory.scale))
+    )
+    # The noise falls faster than 1/scale. Its measure has a heavy tail, so the scale follows it slowly.
+    values = jnp.where(weights > 0, found.values, 0)
+    variance = jnp.sum(weights * squared(values - jnp.sum(times(weights, values))))
+    excess = jnp.sum(weights * found.noise, where=weights > 0) / (_NOISE * variance)
+    scale = jnp.fmin(scales.min() * jnp.float32(excess**0.2).clip(0.8, 2), highest.min())
+    return found, replicated(Memory(_noted(amplitudes, codes, sizes - top), scale))
 
 
 def _part(key: jax.Array, rows: _Rows, operator: Thinnable, psi: Any, memory: Memory) -> tuple[Any, ...]:
-    """The result, the code and log |ψ| of each partner that was kept, and the scale for the next batch."""
+    """The result, the code and log |ψ| of each partner that was kept, the scale, and the highest that would fit."""
     room = max(_FEWEST, operator.width // _SHARE) * len(rows.logs)
-    words, scale, following = _drawn(key, rows, operator, memory, room)
+    words, scale, highest = _drawn(key, rows, operator, memory, room)
     places, live = _set_bits(words.ravel(), room)
     owners, slots = jnp.divmod(places, 32 * words.shape[1])
     others, elements = jax.lax.optimization_barrier(operator.chosen(rows.spins, owners, slots))
@@ -158,13 +166,19 @@ def _part(key: jax.Array, rows: _Rows, operator: Thinnable, psi: Any, memory: Me
     columns = terms, jnp.sqrt(squared(terms)), (1 - chances.astype(float)) * squared(terms)
     total, size, noise = (jax.ops.segment_sum(column, owners, len(rows.logs)) for column in columns)
     diagonal = operator.diagonal(rows.spins).astype(float)
-    return Thinned(diagonal.astype(complex) + total, diagonal, abs(diagonal) + size, noise), codes, logs.real, following
+    return (
+        Thinned(diagonal.astype(complex) + total, diagonal, abs(diagonal) + size, noise),
+        codes,
+        logs.real,
+        scale,
+        highest,
+    )
 
 
 def _drawn(key: jax.Array, rows: _Rows, operator: Thinnable, memory: Memory, room: int) -> tuple[jax.Array, ...]:
-    """Which slots are kept, as bits of shape (rows, words), at what scale, and the scale that would be better.
+    """Which slots are kept, as bits of shape (rows, words), at what scale, and the highest that would fit.
 
-    The scale changes until the expected number suits the `room`. What was drawn has no say, since that would bias it.
+    The scale falls until the expected number suits the `room`. What was drawn has no say, since that would bias it.
     """
     numbers, bits = jnp.arange(len(rows.logs), dtype=jnp.int32), jnp.arange(32, dtype=jnp.uint32)
     needed = Distinct(numbers, jnp.max(jnp.where(rows.priorities > 0, numbers + 1, 0)), numbers)
@@ -185,15 +199,13 @@ def _drawn(key: jax.Array, rows: _Rows, operator: Thinnable, memory: Memory, roo
         words, expected = needed.map(functools.partial(draw, scale), 32)
         fill = expected.sum() / most
         # The number grows about as the root of the scale, and hardly at all once most partners are sure.
-        change = (_FILL[1] / fill) ** jnp.where(fill > 1, 1.5 + tries.astype(jnp.float32), 1.5)
-        return tries + 1, fill, words, scale, jnp.fmin(scale * change.clip(1e-3, 1e2), 1e25)
-
-    def unsuitable(carry: tuple[Any, ...]) -> jax.Array:
-        tries, fill, _, scale, following = carry
-        return (fill > 1) | ((fill < _FILL[0]) & (tries < _RAISES) & (following > scale))
+        change = (_FILL / fill) ** (1.5 + tries.astype(jnp.float32) * (fill > 1).astype(jnp.float32))
+        return tries + 1, fill, words, scale, jnp.fmin(scale * change.clip(1e-4, 2), _HIGHEST)
 
     blank = jnp.zeros((len(numbers), -(-(operator.width - 1) // 32)), jnp.uint32)
-    return jax.lax.while_loop(unsuitable, attempt, (jnp.int32(0), jnp.float32(2), blank, *[memory.scale] * 2))[2:]
+    return jax.lax.while_loop(
+        lambda carry: carry[1] > 1, attempt, (jnp.int32(0), jnp.float32(2), blank, *[memory.scale] * 2)
+    )[2:]
 
 
 def _set_bits(words: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:

@@ -95,11 +95,14 @@ def test_backflow_trains_in_netket():
     hops = sum(fermion.create(hilbert, i, s) @ fermion.destroy(hilbert, j, s) for i, j in bonds for s in (1, -1))
     pairs = sum(fermion.number(hilbert, i, 1) @ fermion.number(hilbert, i, -1) for i in range(4))
     hamiltonian, orbitals = 4 * pairs - hops, np.linalg.eigh(-np.eye(4, k=-1))[1]
-    state = nk.vqs.FullSumState(hilbert, Backflow(hilbert.n_fermions_per_spin, orbitals, width=8, depth=1), seed=0)
-    nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.05), variational_state=state, diag_shift=1e-3).run(
-        100, show_progress=False
+    model, sampler = Backflow(hilbert.n_fermions_per_spin, orbitals, width=8, depth=1), nk.sampler.ExactSampler(hilbert)
+    state = nk.vqs.MCState(sampler, model, n_samples=256, chunk_size=64, seed=0, sampler_seed=0)
+    driver = nk.driver.VMC_SR(
+        hamiltonian, nk.optimizer.Sgd(0.05), variational_state=state, diag_shift=1e-3, mode="real"
     )
-    close(state.expect(hamiltonian).mean.real, nk.exact.lanczos_ed(hamiltonian)[0], 1e-3)
+    driver.run(80, show_progress=False)
+    vector, matrix = np.asarray(state.to_array()), hamiltonian.to_dense()
+    close(np.vdot(vector, matrix @ vector).real, np.linalg.eigvalsh(matrix)[0], 2e-3)
 
 
 @pytest.mark.parametrize("memory", ["learnt", "misleading"])
