@@ -5,7 +5,9 @@ python benchmarks/molecules.py [--seeds FIRST COUNT] [commands | hubbard | large
 
 import argparse
 import concurrent.futures
+import contextlib
 import json
+import math
 import os
 import pathlib
 import tempfile
@@ -21,7 +23,6 @@ import qsurrogate as qs
 
 CASES = PUBLISHED | FRESH
 HUBBARD = -19.58094  # 4×4, U = 4, 5 + 5 electrons: Fano, Ortolani and Parola, Phys. Rev. B 42, 6877
-RATE, SHIFT = 0.02, 1e-3
 PATIENCE = 300  # seconds, after which a peer is given up
 
 
@@ -101,29 +102,38 @@ def fci(names, seeds):
 
 
 def netket_run(molecule):
-    """Seconds until the mean of 20 sampled energies is within 1.6 mHa, and how far above it then is."""
+    """Seconds until the energy is within 1.6 mHa, and how far above it then is.
+
+    A small space is summed in full, since samples of |ψ|² hardly leave the Hartree-Fock determinant.
+    """
     start = time.perf_counter()
     import netket as nk
-    import netket.experimental as nkx
+    from netket.experimental.operator import from_pyscf_molecule
 
     warnings.simplefilter("ignore")
-    mean_field = field(molecule)
-    hamiltonian = nkx.operator.from_pyscf_molecule(mean_field.mol, mean_field.mo_coeff)
-    hilbert, energies = hamiltonian.hilbert, []
-    sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=nk.graph.Chain(hilbert.n_orbitals), d_max=32, n_chains=128)
-    state = nk.vqs.MCState(
-        sampler, qs.models.Backflow(hilbert.n_fermions_per_spin), n_samples=1024, seed=0, chunk_size=1024
-    )
-    driver = nk.driver.VMC_SR(
-        hamiltonian, nk.optimizer.Sgd(RATE), variational_state=state, diag_shift=SHIFT, momentum=0.9, mode="real"
-    )
+    mol, orbitals = (mean_field := field(molecule)).mol, mean_field.mo_coeff
+    model, energies = qs.models.Backflow(mol.nelec, width=16, depth=2), []
+    if math.prod(math.comb(mol.nao, count) for count in mol.nelec) <= 2**16:
+        hamiltonian, window = from_pyscf_molecule(mol, orbitals, implementation=nk.operator.FermionOperator2nd), 1
+        state = nk.vqs.FullSumState(hamiltonian.hilbert, model, seed=0)
+    else:
+        hamiltonian, window, anywhere = (
+            from_pyscf_molecule(mol, orbitals),
+            20,
+            {"graph": nk.graph.Chain(mol.nao), "d_max": mol.nao},
+        )
+        sampler = nk.sampler.MetropolisFermionHop(hamiltonian.hilbert, n_chains=128, **anywhere)
+        state = nk.vqs.MCState(sampler, model, n_samples=1024, seed=0, sampler_seed=0)
+    settings = {"diag_shift": 1e-3, "momentum": 0.9, "mode": "real", "on_the_fly": False}
+    driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.02), variational_state=state, **settings)
 
     def going_on(step, log, driver):
         energies.append(float(log["Energy"].mean.real) - molecule.fci)
-        return (len(energies) < 20 or np.mean(energies[-20:]) > 1.6e-3) and time.perf_counter() - start < PATIENCE
+        return np.mean(energies[-window:]) > 1.6e-3 and time.perf_counter() - start < PATIENCE
 
-    driver.run(10**6, callback=going_on, show_progress=False)
-    return time.perf_counter() - start, len(energies), 1e3 * float(np.mean(energies[-20:]))
+    with contextlib.redirect_stdout(None):
+        driver.run(10**6, callback=going_on, show_progress=False)
+    return time.perf_counter() - start, len(energies), 1e3 * float(np.mean(energies[-window:]))
 
 
 def netket(names, seeds):
