@@ -151,6 +151,7 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine("pyscf", "netket")
     for part in [word for word in options.words if word in parts] or parts:
-        names = [word for word in options.words if word in CASES] or (CASES if part == "commands" else PUBLISHED)
+        usual = {"commands": CASES, "netket": ["NH3", "CH4", "N2", "H2O"]}.get(part, PUBLISHED)
+        names = [word for word in options.words if word in CASES] or usual
         parts[part](names, range(options.seeds[0], sum(options.seeds)))
         print()

@@ -42,7 +42,7 @@ def scan(
         ...     return qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, bond))], like=like)
         >>> def setup(hamiltonian):
         ...     return qs.vmc.Setup.of(hamiltonian, qs.models.Backflow())
-        >>> points = scan(jax.random.key(0), hydrogen, [0.7414, 2], setup, accuracy=6e-4)
+        >>> points = scan(jax.random.key(0), hydrogen, [0.7414, 2], setup, accuracy=1e-3)
         >>> [round(point.variational, 3) for point in points]
         [-1.137, -0.949]
     """

@@ -16,7 +16,7 @@ from qsurrogate.vmc.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
 _PAPERS = 225  # and for a molecule, which is the size of the paper's water
-_ACCURACY = 6e-4  # hartree. A slow descent ends up to twice as high, which is within chemical accuracy
+_ACCURACY = 1e-3  # hartree. Chemical accuracy is 1.6e-3
 
 
 def name(options: argparse.Namespace, system: System) -> str:

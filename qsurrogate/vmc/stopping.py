@@ -37,19 +37,25 @@ def by_batch(history: History) -> History:
 def verdict(history: History, tolerance: float, excitation: float, slight: float, accuracy: float) -> Verdict:
     """Compares the last quarter of the steps with the one before. A variance of 1 is worth 1/`excitation` in energy.
 
-    A `slight` drop is not worth the steps, although it is above the tolerance. Nor is one that leaves less than the
-    `accuracy` ahead.
+    A `slight` drop is not worth the steps, although it is above the tolerance. With an `accuracy`, the descent goes on
+    while it gained more than that since its second quarter. A slow one has about as much ahead of it.
     """
     energies, errors, window, drop, noise = _windows(history)
     if not window:
         return Verdict.GO_ON
     if abs(drop) <= 3 * tolerance and max(errors[-5:].max(), np.ptp(energies[-5:]) / 3) <= tolerance:
         return Verdict.SETTLED
-    if window < 40 or drop > noise + tolerance + max(slight, accuracy / _PACE):
+    if window < 40:
         return Verdict.GO_ON
-    # The variance shows progress that the energy's noise hides.
-    before, last = np.median(history["variance"][~history["undone"]][-2 * window :].reshape(2, -1), 1)
-    if before - last > max(_FALLING * before, (3 * tolerance + accuracy / _PACE) * excitation):
+    if accuracy:
+        falling = np.median(energies[-3 * window : -2 * window]) - np.median(energies[-window:]) > accuracy
+    else:
+        # The variance shows progress that the energy's noise hides.
+        before, last = np.median(history["variance"][~history["undone"]][-2 * window :].reshape(2, -1), 1)
+        falling = drop > noise + tolerance + slight or before - last > max(
+            _FALLING * before, 3 * tolerance * excitation
+        )
+    if falling:
         return Verdict.GO_ON
     lowest = min(np.median(part) for part in np.array_split(energies, 8))
     return Verdict.RELAPSED if np.median(energies[-window:]) - lowest > 10 * noise + 3 * tolerance else Verdict.NOISY

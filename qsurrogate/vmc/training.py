@@ -63,7 +63,7 @@ def train(
         max_steps: of all attempts together. A run that has not converged by then ends with `converged` false.
         tolerance: changes of energy that count as none. By default 1e-5 of the first spread of local energies.
         accuracy: an error of the energy that is acceptable. A descent ends once its pace leaves less than this
-            ahead, and attempts that differ by less agree. For a molecule, the command passes 6e-4.
+            ahead, and attempts that differ by less agree. For a molecule, the command passes 1e-3.
         restarts: the most attempts from other starts. With 0 no other start or sector is tried, and `converged` says
             only that the state is a local minimum.
         checkpoint: a folder to save to, every `checkpoint_seconds`, at the end, on SIGTERM, and on an exception such as

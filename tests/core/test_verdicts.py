@@ -9,7 +9,7 @@ from helpers import Table, close, needs_double
 
 import qsurrogate as qs
 from qsurrogate import vmc
-from qsurrogate.vmc import attempts, sectors
+from qsurrogate.vmc import attempts, sectors, stopping
 from qsurrogate.vmc.batches import draws
 from qsurrogate.vmc.starts import another_start, rival_guesses
 from qsurrogate.vmc.steps import first_variables
@@ -81,6 +81,20 @@ def test_rival_guesses_reach_a_fixed_sign_rule_and_only_where_signs_are_open(key
         guesses = rival_guesses(setup, variables)
         assert len(guesses) == count
     close(another_start(key, setup, None, variables, 0, guesses[1])["sign_rule"]["phases"], guesses[1].imag)
+
+
+@pytest.mark.parametrize("exponent", [0.7, 1, 2])
+def test_a_noisy_descent_ends_near_the_accuracy(exponent):
+    steps = np.arange(1, 4000)
+    excess = 4 * (steps / 100) ** -exponent
+
+    def left(seed):
+        energies = excess + 0.3 * np.random.default_rng(seed).normal(size=len(steps))
+        history = {"energy": energies, "error": 0 * steps + 0.3, "variance": excess, "undone": steps < 0}
+        verdicts = (stopping.verdict({k: x[:n] for k, x in history.items()}, 0.01, 1, 0, 1) for n in steps[::10])
+        return next(x for x, found in zip(excess[::10], verdicts, strict=True) if found is not stopping.Verdict.GO_ON)
+
+    assert all(0.1 < left(seed) < 1.4 for seed in range(10))
 
 
 def test_sectors_are_found_only_where_the_user_left_them_open():
