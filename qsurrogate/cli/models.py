@@ -17,6 +17,7 @@ from qsurrogate.vmc.setup import GROWTH
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
 _PAPERS = 225  # and for a molecule, which is the size of the paper's water
 _ACCURACY = 1e-3  # hartree. Chemical accuracy is 1.6e-3
+_SITE_ACCURACY = 8e-4  # hoppings for each site of a Hubbard model, whose energy is about one
 
 
 def name(options: argparse.Namespace, system: System) -> str:
@@ -41,10 +42,12 @@ def name(options: argparse.Namespace, system: System) -> str:
 
 
 def accuracy(options: argparse.Namespace, system: System) -> float:
-    """The one that was asked for. A `Backflow` would go on gaining digits of a molecule's energy for a long time."""
+    """The one that was asked for. A `Backflow` would go on gaining digits for a long time."""
     if options.accuracy is not None:
         return float(options.accuracy)
-    return _ACCURACY if system.molecular and name(options, system) == "backflow" else 0
+    if name(options, system) != "backflow":
+        return 0
+    return _ACCURACY if system.molecular else _SITE_ACCURACY * system.hamiltonian.n / 2
 
 
 def setup(options: argparse.Namespace, system: System, proposal: Proposal | None) -> vmc.Setup:

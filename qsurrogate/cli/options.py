@@ -60,7 +60,7 @@ def _add_training(command: argparse.ArgumentParser, *models: str) -> None:
     group.add_argument(
         "--accuracy",
         type=_number(float, 0),
-        help="an error of the energy at which to stop; default: 0.001 for a molecule's backflow, and else none",
+        help="an error of the energy at which to stop; a backflow's default is 0.001 hartree, or 0.0008 a site",
     )
     group.add_argument("--max-steps", type=_number(int, 1), default=10_000, help="of all attempts; default: 10000")
     group.add_argument(
