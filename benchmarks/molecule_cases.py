@@ -15,7 +15,7 @@ class Molecule(NamedTuple):
 
 _WATER = "O 0 0 0; H 0.2774 0.8929 0.2544; H 0.6068 -0.2383 -0.7169"
 
-# Geometries and energies from the data of Barrett, Malyshev and Lvovsky, Nat. Mach. Intell. 4, 351.
+# Geometries and energies from the data files of Barrett, Malyshev and Lvovsky's naqs-for-quantum-chemistry.
 PUBLISHED = {
     "NH3": Molecule(
         "N 0 0 0; H -0.4417 0.2906 0.8711; H 0.7256 0.6896 -0.1907; H 0.4875 -0.8701 0.2089", fci=-55.52114983

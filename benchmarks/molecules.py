@@ -22,7 +22,7 @@ from timing import apart, command, print_header, print_machine, print_row
 import qsurrogate as qs
 
 CASES = PUBLISHED | FRESH
-HUBBARD = -19.58094  # 4×4, U = 4, 5 + 5 electrons: Fano, Ortolani and Parola, Phys. Rev. B 42, 6877
+HUBBARD = -19.580938  # 4×4, U = 4, 5 + 5 electrons: the exact energy in VarBench
 PATIENCE = 300  # seconds, after which a peer is given up
 
 
