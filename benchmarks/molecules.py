@@ -117,12 +117,8 @@ def netket_run(molecule):
         hamiltonian, window = from_pyscf_molecule(mol, orbitals, implementation=nk.operator.FermionOperator2nd), 1
         state = nk.vqs.FullSumState(hamiltonian.hilbert, model, seed=0)
     else:
-        hamiltonian, window, anywhere = (
-            from_pyscf_molecule(mol, orbitals),
-            20,
-            {"graph": nk.graph.Chain(mol.nao), "d_max": mol.nao},
-        )
-        sampler = nk.sampler.MetropolisFermionHop(hamiltonian.hilbert, n_chains=128, **anywhere)
+        hamiltonian, window, chain = from_pyscf_molecule(mol, orbitals), 20, nk.graph.Chain(mol.nao)
+        sampler = nk.sampler.MetropolisFermionHop(hamiltonian.hilbert, graph=chain, d_max=mol.nao, n_chains=128)
         state = nk.vqs.MCState(sampler, model, n_samples=1024, seed=0, sampler_seed=0)
     settings = {"diag_shift": 1e-3, "momentum": 0.9, "mode": "real", "on_the_fly": False}
     driver = nk.driver.VMC_SR(hamiltonian, nk.optimizer.Sgd(0.02), variational_state=state, **settings)

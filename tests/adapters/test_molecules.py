@@ -100,9 +100,9 @@ def test_backflow_trains_in_netket():
     driver = nk.driver.VMC_SR(
         hamiltonian, nk.optimizer.Sgd(0.05), variational_state=state, diag_shift=1e-3, mode="real"
     )
-    driver.run(80, show_progress=False)
+    driver.run(100, show_progress=False)
     vector, matrix = np.asarray(state.to_array()), hamiltonian.to_dense()
-    close(np.vdot(vector, matrix @ vector).real, np.linalg.eigvalsh(matrix)[0], 2e-3)
+    close(np.vdot(vector, matrix @ vector).real, np.linalg.eigvalsh(matrix)[0], 1e-3)
 
 
 @pytest.mark.parametrize("memory", ["learnt", "misleading"])
