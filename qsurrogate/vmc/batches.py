@@ -18,7 +18,7 @@ from qsurrogate._random import drawn, quick_key
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
 from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
+from qsurrogate.vmc.estimates import Estimate, centred, estimate, squared
 from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
 from qsurrogate.vmc.local import Row, local_values, over_rows, tabulated
 from qsurrogate.vmc.operators import Operator
@@ -60,8 +60,7 @@ class Batch(NamedTuple):
     def deviations(self) -> tuple[jax.Array, jax.Array]:
         """The normalised weight of each distinct configuration, and its E_loc − E."""
         weights = self.distinct.total(jax.nn.softmax(self.log_weights, axis=None))
-        energies = jnp.where(weights > 0, self.local_energies, 0)
-        return weights, energies - jnp.sum(times(weights, energies))
+        return weights, centred(weights, self.local_energies)
 
     def log_norm(self, power: Any = 2) -> jax.Array:
         """log Σ|ψ|^power over the distinct configurations."""

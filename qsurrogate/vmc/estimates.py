@@ -33,6 +33,12 @@ def squared(values: jax.Array) -> jax.Array:
     return (values * values.conj()).real
 
 
+def centred(weights: jax.Array, values: jax.Array) -> jax.Array:
+    """`values` less their mean under normalised `weights`. One that has no weight counts as zero, even if NaN."""
+    values = jnp.where(weights > 0, values, 0)
+    return values - jnp.sum(times(weights, values))
+
+
 def estimate(values: jax.Array, log_weights: jax.Array, floor: Any = 0.0, *, real: bool = True) -> Estimate:
     """Σ w·values / Σ w over samples of shape (chains, steps), or its real part.
 

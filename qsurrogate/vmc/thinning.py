@@ -17,7 +17,7 @@ from qsurrogate._random import drawn
 from qsurrogate.markov.sharding import on_each_device, replicated
 from qsurrogate.spins import packed
 from qsurrogate.vmc.distinct import Distinct, filled
-from qsurrogate.vmc.estimates import squared, times
+from qsurrogate.vmc.estimates import centred, squared, times
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.partners import evaluated
 
@@ -142,8 +142,7 @@ def thinned(
         own_rows, key, rows, (operator, psi, Memory(amplitudes, memory.scale))
     )
     # The noise falls faster than 1/scale. Its measure has a heavy tail, so the scale follows it slowly.
-    values = jnp.where(weights > 0, found.values, 0)
-    variance = jnp.sum(weights * squared(values - jnp.sum(times(weights, values))))
+    variance = jnp.sum(weights * squared(centred(weights, found.values)))
     excess = jnp.sum(weights * found.noise, where=weights > 0) / (_NOISE * variance)
     scale = jnp.fmin(scales.min() * jnp.float32(excess**0.2).clip(0.8, 2), highest.min())
     return found, replicated(Memory(_noted(amplitudes, codes, sizes - top), scale))

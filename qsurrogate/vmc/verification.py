@@ -9,7 +9,7 @@ from qsurrogate import sampling
 from qsurrogate._compiling import LeanJit
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.batches import Batch, Noise, draws
-from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
+from qsurrogate.vmc.estimates import Estimate, centred, estimate, squared, times
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State, batch_shapes
 from qsurrogate.vmc.tangents import tangent_type
@@ -116,8 +116,7 @@ def _summary(parts: list[Any], power: jax.Array, spread: float) -> tuple[Any, ..
 
     energies, log_weights, changes = (column[:, column.shape[1] // 2 :] for column in (energies, log_weights, changes))
     weights = jax.nn.softmax(log_weights, axis=None)
-    changes = jnp.where(weights > 0, changes, 0)
-    changes -= jnp.sum(times(weights, changes))
+    changes = centred(weights, changes)
     slope = estimate(2 * changes.conj() * (energies - energy.mean.astype(complex)), log_weights)
     sure = jnp.maximum(slope.mean - 4 * slope.error, 0) / jnp.sqrt(jnp.sum(weights * squared(changes)))
     return energy, jnp.nan_to_num(sure, posinf=0), lowest.min(), witnesses[lowest.argmin()], typical[-1], missed.any()
