@@ -1,6 +1,5 @@
 """A run as a series of attempts: the work that the `Referee` decides on."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from qsurrogate.vmc.search import Attempt, Search, labelled
 from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.spreads import spreads
 from qsurrogate.vmc.starts import another_start, rival_guesses
-from qsurrogate.vmc.steps import Info, State, first_variables, init, step, unsettled
+from qsurrogate.vmc.steps import Info, State, init, parameter_count, step, unsettled
 from qsurrogate.vmc.stopping import CHECK_EVERY, level
 from qsurrogate.vmc.verification import BATCHES, Verified, measure, verify
 
@@ -42,23 +41,15 @@ class Runner:
         }
         self.setup, self.variables = setup, references.adopted(variables, setup.reference)
         self.tolerance, self.accuracy, self.restarts = tolerance, accuracy, restarts
+        self.count = parameter_count(self.keys["init"], setup, self.variables)
+        self.most_batches = max(1, min(setup.most_batches, setup.optimizer.most_samples(self.count) // setup.n_samples))
         parities = setup.reference and setup.reference["parities"]
         self.pull = sectors.no_pull(setup.hamiltonian, parities) if restarts else None
         self.infos: list[list[Any]] = []
 
     def referee(self, search: Search, done: int) -> Referee:
-        rules = self.tolerance, self.accuracy, self.restarts, *self._sizes, bool(self.setup.reference)
+        rules = self.tolerance, self.accuracy, self.restarts, self.count, self.most_batches, bool(self.setup.reference)
         return Referee(search, self.infos[:done], *rules)
-
-    @functools.cached_property
-    def _sizes(self) -> tuple[int, int]:
-        """The number of parameters, and the most batches in a step."""
-        setup = self.setup
-        variables = (
-            jax.eval_shape(first_variables, self.keys["init"], setup) if self.variables is None else self.variables
-        )
-        count = sum(np.size(leaf) for leaf in jax.tree.leaves(setup.wavefunction(variables).params))
-        return count, max(1, min(setup.most_batches, setup.optimizer.most_samples(count) // setup.n_samples))
 
     def search(self) -> Search:
         """As it is before the first step."""

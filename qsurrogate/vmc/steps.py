@@ -65,16 +65,23 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
         The `State` for `step`, which has an example.
     """
     check_finite("variables", variables)
+    parameter_count(key, setup, variables)
     # Tracing a step refuses one that is too large before anything is allocated.
     shapes = jax.eval_shape(unsettled, key, setup, variables)
-    if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes.variables))) > MAX_PARAMETERS:
-        raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
     batch = batch_shapes(setup, shapes)
     jax.eval_shape(_update, key, setup, shapes, batch, shapes.sampler, 1.0)
     state = unsettled(key, setup, variables)
     with meanwhile(*([] if traced((key, setup, state)) else _later_parts(key, setup, state, batch))):
         _, sampler = next(draws(jax.random.fold_in(key, 2), setup, state, 1))
     return state._replace(sampler=sampler, fallback=(*state.fallback[:2], sampler))
+
+
+def parameter_count(key: jax.Array, setup: Setup, variables: Any) -> int:
+    """How many are trained. A model that is too large is refused before it is allocated."""
+    variables = jax.eval_shape(first_variables, key, setup) if variables is None else variables
+    if (count := sum(np.size(leaf) for leaf in jax.tree.leaves(setup.wavefunction(variables).params))) > MAX_PARAMETERS:
+        raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
+    return count
 
 
 def batch_shapes(setup: Setup, state: State) -> Batch:
