@@ -7,8 +7,14 @@ import tempfile
 import jax
 import pytest
 
-# Each worker has one core, so splitting a program to compile it in parallel only adds work.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# Each worker has one core. Threads of BLAS would spin while they wait for another, and so take ten times as long.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Compiling in parallel only adds work too. The other two flags make fewer kernels.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_disable_hlo_passes=tree_reduction_rewriter "
+    "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion",
+)
 jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -54,7 +60,7 @@ def pytest_runtest_protocol(item):
 def few_mappings():
     """Each compiled kernel is a few memory mappings, and XLA crashes at Linux's limit of 65,530 for a process."""
     yield
-    if (maps := pathlib.Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+    if (maps := pathlib.Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 50_000:
         jax.clear_caches()
         gc.collect()
 

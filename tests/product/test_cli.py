@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import shutil
 import signal
@@ -219,15 +220,21 @@ def test_bad_input_gets_one_line(words, cause, capsys, tmp_path):
     assert cause in err
 
 
-def test_a_full_disk_gets_one_line_beside_the_result(capsys, monkeypatch, tmp_path):
+def test_a_file_of_terms_is_a_system(tmp_path):
+    (tmp_path / "terms").write_text("-1.0 [X0] +\n-1.0 [Z0 Z1]")
+    options = parser().parse_args(["run", "terms", "--sites", "4"])
+    setup = models.setup(options, systems.system(options), None)
+    assert (setup.hamiltonian.n, vmc.exact_energy(setup.hamiltonian)) == (4, pytest.approx(-(2**0.5)))
+
+
+def test_a_full_disk_gets_one_line_beside_the_result(capsys, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    (tmp_path / "terms").write_text("-1.0 [X0] +\n-1.0 [Z0 Z1]")
     monkeypatch.setattr(os, "fsync", full)
-    assert main(["run", "terms", "--sites", "4", *SMALL[4:], "--checkpoint", "saved"]) == 4
+    assert main([*SMALL, "--checkpoint", "saved"]) == 4
     out, err = capsys.readouterr()
-    assert json.loads(out)["energy"] == pytest.approx(-(2**0.5), abs=0.01)
+    assert json.loads(out)["energy"] == pytest.approx(-2 / math.sin(math.pi / 8), abs=0.01)
     assert err.count("\n") == 1 and "No space left" in err
 
 

@@ -85,7 +85,7 @@ def drawn(monkeypatch):
 def test_commands(command, drawn, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(paper, "QUICK", paper.Effort(range(3, 4), 2, range(3, 4), range(3, 4), 50, 0))
     (tmp_path / "water.xyz").write_text("O 0 0 0\nH 0 0.757 0.587\nH 0 -0.757 0.587\n")
-    (tmp_path / "n2.fcidump").write_text("&FCI NORB=2, NELEC=2 /\n0.7 1 1 1 1\n-0.5 1 2 0 0\n0 0 0 0 0\n")
+    (tmp_path / "n2.fcidump").write_text("&FCI NORB=2, NELEC=2 /\n0.7 1 1 1 1\n0.2 1 2 1 2\n-1.2 1 1 0 0\n0 0 0 0 0\n")
     shutil.copy(f"{openfermion.config.DATA_DIRECTORY}/H2_sto-3g_singlet_0.7414.hdf5", "molecule.hdf5")
     words = shlex.split(command)
     words += [option for word in words for option in BRIEF.get(word, "").split()]
