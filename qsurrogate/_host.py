@@ -1,35 +1,87 @@
-"""Calls from compiled code back to Python, whose errors reach the caller as themselves."""
+"""Calls from compiled code back to Python, whose errors reach the caller as themselves.
+
+JAX does not define what an exception in a callback does. So within `own_errors` a callback that fails returns its
+fallback, as do all later ones, and the block raises the error in place of its result.
+"""
 
 import contextlib
+import functools
+import select
+import signal
+import socket
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import io_callback
 
-_raised: list[BaseException] = []
+_blocks: list[list[BaseException]] = []  # what has failed in each `own_errors` that is open
 
 
-def callback(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
-    """`function` of the arguments as NumPy arrays. Its result has the shapes and types of `like`."""
+def callback(function: Callable[..., Any], fallback: jax.Array, *arguments: Any) -> Any:
+    """`function` of `fallback` and the arguments as NumPy arrays, called once. Its result is like `fallback`."""
 
-    def guarded(*arguments: Any) -> Any:
+    def guarded(fallback: jax.Array, *arguments: Any) -> Any:
+        failed = _blocks[-1] if _blocks else None
         try:
-            return function(*jax.tree.map(np.asarray, arguments))
+            return fallback if failed else function(*jax.tree.map(np.asarray, (fallback, *arguments)))
         except BaseException as error:
-            _raised[:] = [error]
-            raise
+            if failed is None:  # The user's own `jit` runs it, and nobody would look for the error.
+                raise
+            failed.append(error)
+            return fallback
 
-    return jax.pure_callback(guarded, like, *arguments, vmap_method="sequential")
+    return io_callback(guarded, jax.ShapeDtypeStruct(fallback.shape, fallback.dtype), fallback, *arguments)
 
 
 @contextlib.contextmanager
 def own_errors() -> Iterator[None]:
-    """JAX wraps what a callback raises in an error of its own. This unwraps it."""
-    _raised.clear()
+    """Waits for the callbacks of the block, and raises the first error among them."""
+    failed: list[BaseException] = []
+    _blocks.append(failed)
     try:
+        with _hearing_interrupts():
+            yield
+            jax.effects_barrier()
+    finally:
+        _blocks[:] = [block for block in _blocks if block is not failed]
+    if failed:
+        raise failed[0]
+
+
+@functools.cache
+def _signals() -> tuple[socket.socket, socket.socket]:
+    """The two ends of a local pipe, which carries the number of each signal."""
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(False)
+    return ends
+
+
+@contextlib.contextmanager
+def _hearing_interrupts() -> Iterator[None]:
+    """Python handles Ctrl-C in the main thread alone, which may be waiting for a callback in another."""
+    with contextlib.ExitStack() as cleanup:
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        ):
+            previous = signal.set_wakeup_fd(_signals()[1].fileno(), warn_on_full_buffer=False)
+            if previous == -1:
+                cleanup.callback(_arrived, 0)
+                cleanup.callback(signal.set_wakeup_fd, -1)
+            else:
+                signal.set_wakeup_fd(previous)
         yield
-    except jax.errors.JaxRuntimeError, ValueError:
-        if not _raised:
-            raise
-        raise _raised.pop() from None
+
+
+def _arrived(seconds: float) -> bytes:
+    return _signals()[0].recv(2**16) if select.select(_signals()[:1], [], [], seconds)[0] else b""
+
+
+def pause(seconds: float) -> None:
+    """Sleeps. Within `own_errors`, Ctrl-C ends that in any thread."""
+    if signal.SIGINT in _arrived(seconds):
+        raise KeyboardInterrupt

@@ -45,19 +45,38 @@ def proposal(options: argparse.Namespace) -> Iterator[Proposal | None]:
         return
     if options.proposal != "quantum":
         raise InputError("--backend runs the quantum proposal. Leave --proposal out.")
-    import qiskit_ibm_runtime as runtime
-
     from qsurrogate.qiskit import Budget, HardwareTrotter
 
     backend = _backend(options.backend, fractional=options.couplings == "native")
-    group = None if options.estimate else {"batch": runtime.Batch, "session": runtime.Session}.get(options.mode)
-    with group(backend) if group else contextlib.nullcontext(backend) as mode:
-        budget = None if options.budget is None else Budget(seconds=options.budget)
-        hardware = HardwareTrotter(mode, couplings=options.couplings or "all", budget=budget, journal=options.journal)
-        try:
-            yield hardware
-        finally:
-            print("used {} jobs, {} shots and about {:.0f} device seconds".format(*hardware.usage), file=sys.stderr)
+    budget, hardware = None if options.budget is None else Budget(seconds=options.budget), None
+    try:
+        with _opened(backend, None if options.estimate else options.mode) as mode:
+            couplings = options.couplings or "all"
+            yield (hardware := HardwareTrotter(mode, couplings=couplings, budget=budget, journal=options.journal))
+    finally:
+        if hardware:  # A session's bill is final once it is closed.
+            print("used {} jobs, {} shots and {:.0f} device seconds".format(*hardware.usage), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _opened(backend: object, mode: str | None) -> Iterator[object]:
+    from qiskit_ibm_runtime import Batch, Session
+
+    from qsurrogate.qiskit.service import described, patiently
+
+    if mode not in ("batch", "session"):
+        yield backend
+        return
+    try:
+        group = patiently(lambda: (Batch if mode == "batch" else Session)(backend))
+    except Exception as error:
+        advice = "The free plan has none: use --mode batch." if mode == "session" else "Try --mode job."
+        raise DeviceError(f"The service opened no {mode} ({described(error)}). {advice}") from None
+    try:
+        yield group
+    finally:
+        with contextlib.suppress(Exception):  # It may have closed already, and else will when it has idled.
+            patiently(group.close)
 
 
 def estimate(hardware: Proposal, setup: vmc.Setup) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Runs a command, and turns what goes wrong into one line and an exit status."""
 
 import importlib
-import logging
 import os
 import pathlib
 import sys
@@ -21,8 +20,6 @@ def _configure_jax(sharded: bool) -> None:
     jax.config.update("jax_enable_x64", True)
     if sharded:
         use_devices()
-    # JAX would print a traceback for a device's error, which is reported below in one line.
-    logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qsurrogate")
         try:

@@ -1,9 +1,9 @@
 """Adapters for Qiskit. Only these know its reversed order of bits: site i is qubit i."""
 
+from qsurrogate.qiskit.budget import Budget
 from qsurrogate.qiskit.export import circuit, qasm, template
 from qsurrogate.qiskit.gates import z_rotation
 from qsurrogate.qiskit.hardware import Estimate, Hardware, HardwareTrotter
-from qsurrogate.qiskit.jobs import Budget
 from qsurrogate.qiskit.operators import operator
 from qsurrogate.qiskit.walks import coin_walk, metropolis_step
 

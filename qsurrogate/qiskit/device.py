@@ -1,7 +1,10 @@
 """A backend as a source of twirled shots."""
 
 import functools
+import itertools
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +20,7 @@ from qsurrogate.qiskit.pool import Pool
 from qsurrogate.qiskit.templates import Shape, Template, coupled
 
 CALIBRATION_SHOTS = 4096
+_FRESH = 24 * 3600  # seconds for which measured readout errors hold
 
 
 class Program(NamedTuple):
@@ -36,7 +40,7 @@ class Device:
         self.pools: dict[bytes, Pool] = {}
         self._embedding = functools.cache(functools.partial(placement.embedding, self.target))
         self._program = functools.cache(self._compile)
-        self._readout_errors = functools.cache(self._calibrate)
+        self._probes = functools.cache(self._probe)
 
     def __repr__(self) -> str:
         return (
@@ -70,27 +74,39 @@ class Device:
         circuit = placement.compiled(template.circuit, self.target, list(qubits))
         return Program(template, circuit, list(qubits), placement.duration(circuit, self.target))
 
-    def _calibrate(self, qubits: tuple[int, ...]) -> np.ndarray:
-        """The chance that each qubit is misread, averaged over its two states."""
+    def _probe(self, qubits: tuple[int, ...]) -> Request:
+        """A job that prepares all qubits in 0, and then all in 1."""
         n, probe = len(qubits), QuantumCircuit(len(qubits), len(qubits))
         angle = ParameterVector("start", 1)[0]
         probe.rx(angle, range(n))
         probe.measure(range(n), range(n))
         probe = placement.compiled(probe, self.target, list(qubits))
-        request = Request(probe, {angle: np.array([0, np.pi])}, CALIBRATION_SHOTS // 2, 0, 0.0)
-        return np.mean(self.runner.run(request, f"readout {n}") != np.arange(2)[:, None, None], axis=(0, 1))
+        return Request(probe, {angle: np.array([0, np.pi])}, CALIBRATION_SHOTS // 2, 0, 0.0)
+
+    def _readout_errors(self, qubits: tuple[int, ...]) -> Iterator[tuple[np.ndarray, bool]]:
+        """Each qubit's chance of being misread, and whether that holds now: from each stored measurement, then new."""
+        runner, journal = self.runner, self.runner.journal
+        for number in itertools.count():
+            request = self._probes(qubits)._replace(seed=number)
+            if not journal.get(name := runner.name(request, f"readout {len(qubits)}")):
+                journal.calibrated(name, repr(qubits), time.time())
+            errors = np.mean(runner.run(request, name) != np.arange(2)[:, None, None], axis=(0, 1))
+            place, made = journal.calibration(name) or ("", 0)
+            yield errors, place == repr(qubits) and time.time() - made < _FRESH
 
     def fire(self, circuit: Circuit, seed: int, starts: np.ndarray) -> np.ndarray:
         """`shots` outcomes from each start. One outside the sector is replaced by its start."""
-        program, signs, prepared = self.program(circuit), np.ones_like(starts), starts
-        if self.runner.twirl:
-            # Random signs make misreading symmetric. It follows the circuit, so as much is put before it too.
-            lots = _stratified(np.random.default_rng(seed), starts)
-            signs = np.where(lots[0] < 0.5, -1, 1)
-            prepared = np.where(lots[1] < self._readout_errors(tuple(program.qubits)), -starts, starts)
-        values = program.template.values(circuit, prepared, signs)
-        request = Request(program.circuit, values, self.shots, seed, program.gate_seconds)
-        bits = self.runner.run(request, repr(program.template.shape))
+        program, twirl = self.program(circuit), self.runner.twirl
+        # Random signs make misreading symmetric. It follows the circuit, so as much is put before it too.
+        lots = _stratified(np.random.default_rng(seed), starts) if twirl else np.ones((2, *starts.shape))
+        signs = np.where(lots[0] < 0.5, -1, 1)
+        for errors, fresh in self._readout_errors(tuple(program.qubits)) if twirl else [(np.zeros(1), True)]:
+            values = program.template.values(circuit, np.where(lots[1] < errors, -starts, starts), signs)
+            request = Request(program.circuit, values, self.shots, seed, program.gate_seconds)
+            # Shots that were bought under an earlier measurement stay good.
+            if self.runner.journal.get(name := self.runner.name(request, repr(program.template.shape))) or fresh:
+                break
+        bits = self.runner.run(request, name)
         outcomes = (signs[:, None] * (1 - 2 * bits.astype(np.int8))).astype(np.int8)
         for where, group in circuit.sector.groups() if circuit.sector else ():
             outside = (outcomes[..., where] < 0).sum(-1, keepdims=True) != group.down[0]

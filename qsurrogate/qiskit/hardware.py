@@ -1,6 +1,7 @@
 """Proposals that run on a quantum device."""
 
 import functools
+import math
 import os
 from typing import Any, NamedTuple
 
@@ -18,10 +19,12 @@ from qsurrogate.ising import Ising
 from qsurrogate.markov.chains import check_length
 from qsurrogate.proposals import Proposal, Trotter
 from qsurrogate.proposals.trotter import Layered
+from qsurrogate.qiskit.budget import Budget, Usage, job_seconds
 from qsurrogate.qiskit.chains import run_abreast, run_ahead, seed_of
 from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
-from qsurrogate.qiskit.jobs import Budget, Runner, Usage, backend_of, service_of
+from qsurrogate.qiskit.jobs import Runner
 from qsurrogate.qiskit.journal import Journal
+from qsurrogate.qiskit.service import backend_of, service_of
 from qsurrogate.qiskit.templates import Edges
 from qsurrogate.spins import Sector
 
@@ -66,9 +69,17 @@ class Hardware(Proposal):
                 all fit. The circuit never has terms of higher order. The Metropolis test uses the whole model.
             twirl: whether preparation, gates and readout are randomised, which keeps noise nearly symmetric.
             shots: for each row of a job. A row is one start state with one twirl.
-            budget: by default 600 seconds on a real device, and no limit on a simulator.
+            budget: for all jobs in the journal. By default 600 seconds on a real device, and none on a simulator.
             journal: the file that keeps every job's shots. By default "qsurrogate-jobs.sqlite" for a real device;
                 a simulator's stay in memory.
+
+        Returns:
+            A proposal for `qs.sample`, `qs.vmc.Setup.of` or `qs.netket.MetropolisQuantum`.
+
+        Example:
+            >>> from qiskit_aer import AerSimulator
+            >>> Hardware.of(AerSimulator(), Trotter(), budget=Budget(jobs=5)).usage
+            Usage(jobs=0, shots=0, seconds=0.0)
         """
         if not isinstance(proposal, Layered):
             raise InputError(f"`proposal` must be a `qs.proposals.Trotter` or `Schedule`, but is {proposal!r}.")
@@ -85,11 +96,11 @@ class Hardware(Proposal):
 
     @property
     def usage(self) -> Usage:
-        """The jobs, shots and estimated device seconds so far."""
-        return self.device.runner.usage
+        """The jobs, shots and device seconds of the whole journal. Seconds not yet billed are estimated."""
+        return self.device.runner.account.settled_usage()
 
     def set_budget(self, budget: Budget) -> None:
-        self.device.runner.budget = budget
+        self.device.runner.account.budget = budget
 
     takes_sector = True
 
@@ -127,8 +138,9 @@ class Hardware(Proposal):
                 return np.concatenate(ends)[:count].reshape(len(starts), shots, -1)
 
             run_ahead(key, rehearse, self.device.new_pool(), ising, space.random(key, n_chains), n_steps)
-        usage = Usage().plus(CALIBRATION_SHOTS, 0) if self.device.runner.twirl else Usage()
-        usage = functools.reduce(lambda usage, size: usage.plus(size, program.gate_seconds), sizes, usage)
+        jobs = [(CALIBRATION_SHOTS, 0.0)] * self.device.runner.twirl + [(size, program.gate_seconds) for size in sizes]
+        seconds = math.fsum(job_seconds(self.device.runner.backend, *job) for job in jobs)
+        usage = Usage(len(jobs), sum(size for size, _ in jobs), seconds)
         return Estimate(ising.n, program.circuit.depth(), program.circuit.num_nonlocal_gates(), *usage)
 
     def chains(self, key: jax.Array, ising: Ising, start: jax.Array, n_steps: int) -> Any:
@@ -142,7 +154,7 @@ class Hardware(Proposal):
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         device = self.device
 
-        def on_host(seed: Any, run: Any, steps: Any, circuit: Circuit, spins: np.ndarray) -> np.ndarray:
+        def on_host(spins: np.ndarray, seed: Any, run: Any, steps: Any, circuit: Circuit) -> np.ndarray:
             with device.lock:
                 if (seed == run).all():
                     device.pools.pop(run.tobytes(), None)
@@ -153,7 +165,7 @@ class Hardware(Proposal):
 
         (run, steps), seed, rows = memory, seed_of(key), spins.astype(jnp.int8)
         run, circuit = jnp.where(run.any(), run, seed), jax.lax.stop_gradient(self._circuit(ising))
-        ends = callback(on_host, jax.ShapeDtypeStruct(rows.shape, rows.dtype), seed, run, steps, circuit, rows)
+        ends = callback(on_host, rows, seed, run, steps, circuit)
         return ends.astype(spins.dtype), (run, jnp.maximum(steps - 1, 1))
 
     def matrix(self, ising: Ising) -> jax.Array:

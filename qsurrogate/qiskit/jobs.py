@@ -1,48 +1,24 @@
-"""Sending jobs through Qiskit Runtime: budget, retries and recovery."""
+"""Sending jobs through Qiskit Runtime, each at most once: retries and recovery."""
 
 import contextlib
-import dataclasses
 import hashlib
 import math
+import sqlite3
 import uuid
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
 
-from qsurrogate._checks import check_range
-from qsurrogate.errors import BudgetError, DeviceError, InputError
+from qsurrogate._host import pause
+from qsurrogate.errors import DeviceError
+from qsurrogate.qiskit.budget import Account, Budget
 from qsurrogate.qiskit.journal import Entry, Journal
+from qsurrogate.qiskit.service import described, http_status, patiently
 
 MAX_SHOTS = 10**7
-_JOB_SECONDS, _SHOT_SECONDS = 2.0, 0.35e-3  # IBM's rule of thumb
 _ATTEMPTS = 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Budget:
-    """The most that a proposal may use. Seconds of device time are estimated before each job is sent."""
-
-    jobs: float | None = None
-    shots: float | None = None
-    seconds: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            check_range(name, value, least=0)
-
-
-class Usage(NamedTuple):
-    jobs: int = 0
-    shots: int = 0
-    seconds: float = 0.0
-
-    def plus(self, shots: int, gate_seconds: float) -> Usage:
-        """With one more job, in which the gates of a shot take `gate_seconds`."""
-        return Usage(
-            self.jobs + 1, self.shots + shots, self.seconds + _JOB_SECONDS + shots * (_SHOT_SECONDS + gate_seconds)
-        )
+_BILLING = (0, 2, 5, 10)  # seconds between looks at the bill of a job that failed
 
 
 class Request(NamedTuple):
@@ -63,117 +39,160 @@ class Request(NamedTuple):
         return hashlib.sha256(text + (self.table.astype("<f8").round(9) + 0.0).tobytes()).hexdigest()
 
 
-def backend_of(mode: Any) -> Any:
-    """The backend of a backend, a `Batch` or a `Session`."""
-    backend = getattr(mode, "_backend", mode)
-    if not hasattr(backend, "target"):
-        raise InputError(f"`backend` must be a Qiskit backend, `Batch` or `Session`, not a {type(mode).__name__}.")
-    return backend
+class _Lost(DeviceError):
+    """A job has ended without shots."""
 
-
-def service_of(backend: Any) -> Any:
-    """The service behind a real device. None for a simulator."""
-    return getattr(backend, "service", None)
+    repeatable = False
 
 
 class Runner:
-    """Runs requests, each at most once. `usage` counts those read back from the journal too."""
+    """Runs requests, each at most once."""
 
     def __init__(self, mode: Any, journal: Journal, budget: Budget, twirl: bool) -> None:
-        self.mode, self.journal, self.budget, self.twirl = mode, journal, budget, twirl
-        self.backend = backend_of(mode)
-        self.usage = Usage()
-        self._counted: set[str] = set()
-        self._jobs: dict[str, Any] = {}  # those that have not been read yet
+        self.mode, self.journal, self.twirl = mode, journal, twirl
+        self.account = Account(mode, journal, budget)
+        self.backend, self.service = self.account.backend, self.account.service
+        self._jobs: dict[str, Any] = {}  # by tag, those that have not been read yet
 
-    def run(self, request: Request, setting: str) -> np.ndarray:
-        """The bits of every shot, of shape (rows, shots, bits). `setting` tells circuits apart."""
+    def name(self, request: Request, setting: str) -> str:
+        """Of the request in the journal. `setting` tells circuits apart."""
+        return request.digest(f"{self.backend.name} {self.twirl} {setting}")
+
+    def run(self, request: Request, name: str) -> np.ndarray:
+        """The bits of every shot, of shape (rows, shots, bits)."""
         shape = len(request.table), request.shots, request.circuit.num_clbits
-        name = request.digest(f"{self.backend.name} {self.twirl} {setting}")
-        entry = self.journal.get(name)
-        if entry and name not in self._counted:
-            self.usage = self.usage.plus(shape[0] * shape[1], request.gate_seconds)
-        self._counted.add(name)
-        if entry is None or entry.bits is None:
-            try:
-                entry = self._finish(name, request, entry)
-            except DeviceError:
-                raise
-            except Exception as error:
-                # A job may have arrived all the same. The journal has its tag, so it is looked up and not sent again.
-                raise self._stopped("A job could not be sent or read", error) from None
-        return np.unpackbits(np.frombuffer(entry.bits or b"", np.uint8), count=math.prod(shape)).reshape(shape)
+        try:
+            self.account.estimate_unknown(shape[2], request.gate_seconds)
+            bits = self._bits(name, request)
+        except DeviceError as error:
+            kind = DeviceError if isinstance(error, _Lost) else type(error)
+            raise kind(f"{error} {self._remedy(kind is not DeviceError)}") from None
+        except Exception as error:
+            # A job may have arrived all the same. The journal has its tag, so it is looked up and not sent again.
+            reason = described(error, local=not self.service or isinstance(error, sqlite3.Error))
+            raise DeviceError(f"A job could not be sent or read ({reason}). {self._remedy(False)}") from None
+        return np.unpackbits(np.frombuffer(bits, np.uint8), count=math.prod(shape)).reshape(shape)
 
-    def _finish(self, name: str, request: Request, entry: Entry | None) -> Entry:
+    def _bits(self, name: str, request: Request) -> bytes:
+        failures = 0
+        while not (entry := self.journal.get(name)) or entry.bits is None:
+            try:
+                if entry:
+                    self._fetch(name, entry)
+                else:
+                    self._send(name, request)
+            except _Lost as lost:
+                if not lost.repeatable or (failures := failures + 1) == _ATTEMPTS:
+                    raise
+        return entry.bits
+
+    def _fetch(self, name: str, entry: Entry) -> None:
+        """Waits for the entry's job, and stores its shots."""
         from qiskit_ibm_runtime.exceptions import RuntimeJobFailureError, RuntimeJobTimeoutError
 
-        job, failures = entry and self._recover(name, entry), 0
-        while True:
-            if not (entry and job):
-                entry, job = self._send(name, request)
-            while not job.in_final_state():
+        job = None
+        try:
+            if not (job := self._jobs.get(entry.tag) or self._found(name, entry)):
+                return
+            while not patiently(job.in_final_state):
+                pause(0)
                 with contextlib.suppress(RuntimeJobTimeoutError):
-                    job.wait_for_final_state(timeout=600)
-            try:
-                bits = job.result()[0].data.c.to_bool_array(order="little")
-            except Exception as error:
-                if job.status() == "DONE":
-                    raise
-                self.journal.drop(name)
-                self._jobs.pop(name, None)
-                passing = isinstance(error, RuntimeJobFailureError) and "validat" not in str(error).lower()
-                if not passing or (failures := failures + 1) == _ATTEMPTS:
-                    raise self._stopped(f"Job {job.job_id()} ended as {job.status()}", error) from None
-                job = None
+                    patiently(lambda: job.wait_for_final_state(timeout=1))
+            bits = patiently(job.result)[0].data.c.to_bool_array(order="little")
+        except Exception as error:
+            if http_status(error) == 404:
+                lost = _Lost(f"Job {entry.job} is no longer at the service.")
+                lost.repeatable = True
+            elif job and job.status() in ("ERROR", "CANCELLED"):
+                lost = _Lost(f"Job {entry.job} ended as {job.status()} ({described(error, local=not self.service)}).")
+                lost.repeatable = isinstance(error, RuntimeJobFailureError) and self._was_free(entry.tag)
             else:
-                self.journal.put(name, entry := entry._replace(bits=np.packbits(bits).tobytes()))
-                self._jobs.pop(name, None)
-                return entry
+                raise
+            self.journal.drop(name)
+            self._jobs.pop(entry.tag, None)
+            raise lost from None
+        self.journal.put(name, entry._replace(job=job.job_id(), bits=np.packbits(bits).tobytes()))
+        self._jobs.pop(entry.tag, None)
+        self.account.settled_usage()
 
-    def _recover(self, name: str, entry: Entry) -> Any:
-        """The job that was sent for a request earlier, if it arrived."""
-        service = service_of(self.backend)
-        if name in self._jobs or service is None:
-            return self._jobs.get(name)
-        return service.job(entry.job) if entry.job else next(iter(service.jobs(job_tags=[entry.tag])), None)
+    def _found(self, name: str, entry: Entry) -> Any:
+        """The job that another process sent. One that never arrived is forgotten."""
+        if self.service and entry.job:
+            return patiently(lambda: self.service.job(entry.job))
+        with self.journal.alone():  # So nobody is still sending it.
+            found = patiently(lambda: self.service.jobs(job_tags=[entry.tag])) if self.service else []
+            if found:
+                self._note(name, entry.tag, found[0])
+            else:
+                self.journal.refund(entry.tag)
+        return next(iter(found), None)
 
-    def _send(self, name: str, request: Request) -> tuple[Entry, Any]:
-        usage = self.usage.plus(len(request.table) * request.shots, request.gate_seconds)
-        for kind, limit in vars(self.budget).items():
-            if limit is not None and getattr(usage, kind) > limit:
-                raise BudgetError(
-                    f"The next job would bring the {kind} to {getattr(usage, kind):g}, past the budget of {limit:g}. "
-                    f"{self._remedy('Raise the budget and repeat')}"
-                )
-        self.journal.put(name, entry := Entry(f"qsurrogate-{uuid.uuid4().hex}", None, None))
-        self._jobs[name] = job = self.submit(request, [entry.tag])
-        self.usage = usage
-        self.journal.put(name, entry := entry._replace(job=job.job_id()))
-        return entry, job
+    def _note(self, name: str, tag: str, job: Any) -> None:
+        self._jobs[tag] = job
+        with self.journal.transaction():
+            self.journal.put(name, Entry(tag, job.job_id(), None))
+            self.journal.charge(self.journal.charges()[tag]._replace(id=job.job_id()))
 
-    def submit(self, request: Request, tags: Sequence[str]) -> Any:
+    def _was_free(self, tag: str) -> bool:
+        """IBM bills nothing for a fault of its own, and only such a job is worth sending again."""
+        for seconds in _BILLING:
+            pause(seconds)
+            self.account.settle()
+            if (charge := self.journal.charges()[tag]).most is None:
+                return charge.kind == "job" and not charge.seconds
+        return False
+
+    def _send(self, name: str, request: Request) -> None:
+        for other, entry in self.journal.unread().items():  # They are paid for, and until they end their cost is open.
+            with contextlib.suppress(_Lost):
+                self._fetch(other, entry)
+        self.account.settle()
+
+        def offer() -> None:
+            pause(0)
+            with self.journal.alone():
+                if not self.journal.get(name):  # Another process may have been quicker.
+                    self._offer(name, request)
+
+        patiently(offer)
+
+    def _offer(self, name: str, request: Request) -> None:
+        tag, clock = f"qsurrogate-{uuid.uuid4().hex}", self.account.clock()
+        with self.journal.transaction():
+            most = self.account.reserve(tag, len(request.table) * request.shots, request.gate_seconds, clock)
+            self.journal.put(name, Entry(tag, None, None))
+        try:
+            job = self._submit(request, tag, most)
+        except Exception as error:
+            # The service has refused it, or was never asked. After a broken connection nobody knows.
+            closed = not getattr(self.mode, "_active", True)
+            if closed or not self.service or 400 <= http_status(error) < 500:
+                self.journal.refund(tag)
+                if closed or (self.service and self.mode is not self.backend and self._has_closed()):
+                    raise DeviceError(
+                        f"The {type(self.mode).__name__.lower()} is closed, and takes no more jobs. Open a new one."
+                    ) from None
+            raise
+        self._note(name, tag, job)
+
+    def _has_closed(self) -> bool:
+        return patiently(self.mode.details)["accepting_jobs"] is False
+
+    def _submit(self, request: Request, tag: str, most: int | None) -> Any:
         from qiskit_ibm_runtime.executor_sampler import Sampler
 
         sampler = Sampler(mode=self.mode)
-        sampler.options.environment.job_tags = list(tags)
-        if service_of(self.backend) is None:
+        sampler.options.environment.job_tags, sampler.options.max_execution_time = [tag], most
+        if not self.service:
             sampler.options.simulator.seed_simulator = request.seed
         if self.twirl and request.circuit.num_nonlocal_gates():
             twirling = sampler.options.twirling
-            twirling.enable_gates, twirling.num_randomizations, twirling.shots_per_randomization = (
-                True,
-                1,
-                request.shots,
-            )
+            twirling.enable_gates, twirling.num_randomizations = True, 1
+            twirling.shots_per_randomization = request.shots
             twirling.group = "local_pauli" if "rzz" in request.circuit.count_ops() else "pauli"
         return sampler.run([(request.circuit, {tuple(request.circuit.parameters): request.table})], shots=request.shots)
 
-    def _remedy(self, verb: str = "Repeat") -> str:
+    def _remedy(self, budget: bool) -> str:
         place = f"in {self.journal.path}" if self.journal.path else "in this proposal"
+        verb = "Raise the budget and repeat" if budget else "Repeat"
         return f"{verb} the run with the same key: the shots so far are kept {place}, and will be reused."
-
-    def _stopped(self, what: str, error: Exception) -> DeviceError:
-        # The text of a failed HTTP request can quote its headers, so only a job's own reason is passed on.
-        safe = service_of(self.backend) is None or type(error).__name__.startswith(("RuntimeJob", "IBMInputValue"))
-        reason = f": {error}" if safe else ""
-        return DeviceError(f"{what} ({type(error).__name__}{reason}). {self._remedy()}")

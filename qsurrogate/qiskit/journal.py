@@ -1,20 +1,46 @@
-"""The record of every job, so that none is paid for twice. The format is in docs/hardware.md."""
+"""The record of every job and its cost, so that none is paid for twice. The format is in docs/hardware.md."""
 
+import contextlib
 import os
 import pathlib
 import sqlite3
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from qsurrogate.errors import InputError
 
-FORMAT = 1
 _APPLICATION = 0x71737572
+# What leads to each format from the one before.
+_STEPS = (
+    ["CREATE TABLE jobs (request TEXT PRIMARY KEY, tag TEXT, job TEXT, bits BLOB)"],
+    [
+        "CREATE TABLE calibrations (request TEXT PRIMARY KEY, qubits TEXT, time REAL)",
+        "CREATE TABLE charges (tag TEXT PRIMARY KEY, kind TEXT, id TEXT, shots INTEGER, estimate REAL, seconds REAL, "
+        "most REAL)",
+        "INSERT INTO charges (tag, kind, id) SELECT tag, 'job', job FROM jobs",
+    ],
+)
+FORMAT = len(_STEPS)
 
 
 class Entry(NamedTuple):
+    """The latest job for a request."""
+
     tag: str  # set before the job is sent, so that it can be found if its id is never learnt
     job: str | None
     bits: bytes | None  # once the job is done
+
+
+class Charge(NamedTuple):
+    """What one job or session costs. A job that failed has one too."""
+
+    tag: str
+    kind: str  # "job", "session", or "in session" for a job that the session's clock pays for
+    id: str | None  # at the service
+    shots: int | None  # None for a job of format 1, until it is estimated
+    estimate: float
+    seconds: float  # as the service reports them, and until then the estimate
+    most: float | None  # that the service may come to bill; None once `seconds` is final
 
 
 class Journal:
@@ -24,18 +50,40 @@ class Journal:
         self.path = path and pathlib.Path(path).absolute()
         try:
             self.file = sqlite3.connect(
-                self.path or ":memory:", isolation_level=None, check_same_thread=False, timeout=60
+                self.path or ":memory:", isolation_level=None, check_same_thread=False, timeout=600
             )
-            if not self.file.execute("SELECT name FROM sqlite_master").fetchall():
-                self.file.executescript(
-                    f"BEGIN; PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
-                    "CREATE TABLE IF NOT EXISTS jobs (request TEXT PRIMARY KEY, tag TEXT, job TEXT, bits BLOB); COMMIT;"
-                )
-            marks = [self.file.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")]
+            with self.transaction():
+                self._upgrade()
         except sqlite3.Error as error:
             raise InputError(f"{path} cannot hold the journal of jobs: {error}.") from error
-        if marks != [_APPLICATION, FORMAT]:
-            raise InputError(f"{path} is no journal of jobs in format {FORMAT}. Choose a new file.")
+
+    def _upgrade(self) -> None:
+        mark, version = (self.file.execute(f"PRAGMA {x}").fetchone()[0] for x in ("application_id", "user_version"))
+        if not self.file.execute("SELECT name FROM sqlite_master").fetchall():
+            version = 0
+        elif mark != _APPLICATION:
+            raise InputError(f"{self.path} is no journal of jobs. Choose a new file.")
+        if version > FORMAT:
+            raise InputError(f"{self.path} is a journal of format {version}, which needs a newer qsurrogate.")
+        for number, statements in enumerate(_STEPS[version:], version + 1):
+            for statement in *statements, f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {number}":
+                self.file.execute(statement)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Changes that are kept all or not at all."""
+        with self.file:
+            self.file.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Other processes wait, across transactions too, until the block ends or this process dies."""
+        try:
+            self.file.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+            yield
+        finally:
+            self.file.executescript("PRAGMA locking_mode = NORMAL; SELECT * FROM sqlite_master")
 
     def get(self, request: str) -> Entry | None:
         row = self.file.execute("SELECT tag, job, bits FROM jobs WHERE request = ?", (request,)).fetchone()
@@ -46,3 +94,30 @@ class Journal:
 
     def drop(self, request: str) -> None:
         self.file.execute("DELETE FROM jobs WHERE request = ?", (request,))
+
+    def unread(self) -> dict[str, Entry]:
+        """The requests whose shots have not been fetched."""
+        return {row[0]: Entry(*row[1:]) for row in self.file.execute("SELECT * FROM jobs WHERE bits IS NULL")}
+
+    def stored_bits(self, tag: str) -> int:
+        return 8 * (self.file.execute("SELECT sum(length(bits)) FROM jobs WHERE tag = ?", (tag,)).fetchone()[0] or 0)
+
+    def charges(self) -> dict[str, Charge]:
+        return {row[0]: Charge(*row) for row in self.file.execute("SELECT * FROM charges")}
+
+    def charge(self, charge: Charge) -> None:
+        self.file.execute("INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", charge)
+
+    def refund(self, tag: str) -> None:
+        """Forgets a job that never arrived."""
+        with self.transaction():
+            for table in ("jobs", "charges"):
+                self.file.execute(f"DELETE FROM {table} WHERE tag = ?", (tag,))
+
+    def calibration(self, request: str) -> tuple[str, float] | None:
+        """On which qubits a measurement of readout errors was made, and when it was asked for."""
+        row = self.file.execute("SELECT qubits, time FROM calibrations WHERE request = ?", (request,)).fetchone()
+        return row and (row[0], row[1])
+
+    def calibrated(self, request: str, qubits: str, time: float) -> None:
+        self.file.execute("INSERT OR REPLACE INTO calibrations VALUES (?, ?, ?)", (request, qubits, time))

@@ -4,11 +4,24 @@ import itertools
 from typing import Any
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.transpiler import TranspilerError
+from qiskit.transpiler import Target, TranspilerError
 from qiskit.transpiler.passes import VF2Layout
 
 from qsurrogate.errors import InputError
 from qsurrogate.qiskit.templates import Edges
+
+_DEAD = 0.5  # an error from which a coupler counts as broken. Devices list such with an error of 1
+
+
+def _working(target: Any) -> Any:
+    """The target without its dead couplers."""
+    kept = Target(num_qubits=target.num_qubits)
+    for name in target.operation_names:
+        operation, places = target.operation_from_name(name), target[name]
+        if not isinstance(operation, type):  # Control flow is listed by its class.
+            live = {at: x for at, x in places.items() if len(at or ()) != 2 or ((x and x.error) or 0) < _DEAD}
+            kept.add_instruction(operation, live, name)
+    return kept
 
 
 def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
@@ -21,7 +34,7 @@ def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
     probe.x(range(n))
     for link in links:
         probe.cx(*link)
-    search = VF2Layout(target=target, seed=-1, call_limit=10**6, max_trials=1000)
+    search = VF2Layout(target=_working(target), seed=-1, call_limit=10**6, max_trials=1000)
     search(probe)
     layout = search.property_set["layout"]
     return None if layout is None else [layout[qubit] for qubit in probe.qubits]
@@ -29,7 +42,7 @@ def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
 
 def neighbours(target: Any, qubits: list[int]) -> Edges:
     """The pairs of sites whose qubits the device couples."""
-    couplings, pairs = target.build_coupling_map(), itertools.combinations(range(len(qubits)), 2)
+    couplings, pairs = _working(target).build_coupling_map(), itertools.combinations(range(len(qubits)), 2)
     native = None if couplings is None else {frozenset(edge) for edge in couplings.get_edges()}
     return tuple((i, j) for i, j in pairs if native is None or {qubits[i], qubits[j]} in native)
 

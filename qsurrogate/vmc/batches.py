@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from qsurrogate import sampling
 from qsurrogate._compiling import LeanJit
+from qsurrogate._host import own_errors
 from qsurrogate._random import drawn, quick_key
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
@@ -80,7 +81,8 @@ def draws(
     setup, sampler, memory = setup.for_drawing(), state.sampler, state.memory
     for number in range(count):
         own = jax.random.fold_in(key, number) if number else key
-        found, sampler = chains(own, setup, state.variables, sampler, state.power, adapt and not number)
+        with own_errors():
+            found, sampler = chains(own, setup, state.variables, sampler, state.power, adapt and not number)
         batch = measured(own, setup, state.variables, found, state.power, sampler.ising, memory)
         memory = batch.memory
         yield batch, sampler

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from qsurrogate import sampling
 from qsurrogate._checks import check_count, traced
-from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError
 from qsurrogate.markov.chains import check_length
 from qsurrogate.models.wavefunction import Wavefunction
@@ -22,7 +21,6 @@ from qsurrogate.vmc.setup import Setup
 from qsurrogate.vmc.steps import State
 
 
-@own_errors()
 def sample(key: jax.Array, setup: Setup, state: State, *, batches: int = 16) -> sampling.Batch:
     """Draws weighted samples of a run's state, for `average`, `correlations` and the like.
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from qsurrogate._checks import check_count, check_range
 from qsurrogate._compiling import meanwhile
-from qsurrogate._host import own_errors
 from qsurrogate.errors import SaveError
 from qsurrogate.vmc import verification
 from qsurrogate.vmc.attempts import Run, Runner
@@ -40,7 +39,6 @@ class Result(NamedTuple):
         return self.state.variables
 
 
-@own_errors()
 def train(
     key: jax.Array,
     setup: Setup,

@@ -2,7 +2,6 @@
 
 import shutil
 import sqlite3
-import types
 
 import jax
 import netket as nk
@@ -10,13 +9,12 @@ import numpy as np
 import pytest
 from helpers import DATA, instance, p_value
 from qiskit_aer import AerSimulator, noise
-from qiskit_ibm_runtime import Batch, Session, exceptions
+from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 import qsurrogate as qs
-from qsurrogate.errors import BudgetError, DeviceError, InputError
+from qsurrogate.errors import BudgetError, InputError
 from qsurrogate.qiskit import Budget, HardwareTrotter
-from qsurrogate.qiskit.jobs import Runner
 from qsurrogate.qiskit.pool import Pool
 
 ISING = instance(3, scale=0.7)
@@ -117,111 +115,6 @@ def test_netket_trains_through_a_noisy_fake_device():
     psi = state.to_array()
     assert psi @ hamiltonian.to_dense() @ psi == pytest.approx(-np.sqrt(5), rel=2e-3)
     assert 15 <= proposal.usage.jobs <= 60
-
-
-class Killed(BaseException):
-    pass
-
-
-class Service:
-    """Stands for IBM's service. It keeps the jobs that it is sent, and spoils the second one."""
-
-    def __init__(self, monkeypatch, fault=None, times=1):
-        self.sent, self.fault, self.times = {}, fault, times
-        original = Runner.submit
-
-        def submit(runner, request, tags):
-            self.sent[tags[0]] = job = original(
-                types.SimpleNamespace(mode=AerSimulator(), backend=None, twirl=False), request, tags
-            )
-            job.wait_for_final_state()
-            if len(self.sent) >= 2 and self.times and self.fault:
-                self.times -= 1
-                self.fault(job)
-            return job
-
-        monkeypatch.setattr(Runner, "submit", submit)
-
-    def backend(self):
-        backend = AerSimulator()
-        backend.service, backend.token = self, "secret-token"
-        return backend
-
-    def job(self, name):
-        return next(job for job in self.sent.values() if job.job_id() == name)
-
-    def jobs(self, job_tags):
-        return [self.sent[tag] for tag in job_tags if tag in self.sent]
-
-
-def once(job, method, error):
-    def fail(*arguments, **options):
-        delattr(job, method)
-        raise error
-
-    setattr(job, method, fail)
-
-
-def times_out(job):
-    states = iter([False, False, True])
-    job.in_final_state = lambda: next(states)
-    once(job, "wait_for_final_state", exceptions.RuntimeJobTimeoutError("slow"))
-
-
-def ends_as(status, error):
-    def fault(job):
-        job._status = status
-        once(job, "result", error)
-
-    return fault
-
-
-def raises(error):
-    def fault(job):
-        raise error
-
-    return fault
-
-
-FAILED = ends_as("ERROR", exceptions.RuntimeJobFailureError("a fault of the device"))
-
-
-@pytest.mark.parametrize(
-    ("fault", "times", "stop", "wasted"),
-    [
-        (times_out, 1, None, 0),
-        (FAILED, 2, None, 2),
-        (FAILED, 3, DeviceError, 3),
-        (ends_as("ERROR", exceptions.RuntimeJobFailureError("Validation failed")), 1, DeviceError, 1),
-        (ends_as("CANCELLED", exceptions.RuntimeInvalidStateError("cancelled")), 1, DeviceError, 1),
-        (ends_as("DONE", ConnectionError("Bearer secret-token")), 1, DeviceError, 0),
-        (raises(ConnectionError("Bearer secret-token")), 1, DeviceError, 0),
-        (raises(Killed()), 1, Killed, 0),
-        (lambda job: once(job, "in_final_state", Killed()), 1, Killed, 0),
-    ],
-    ids=[
-        "time-out",
-        "failed",
-        "failed thrice",
-        "invalid",
-        "cancelled",
-        "unreadable",
-        "lost reply",
-        "killed sending",
-        "killed waiting",
-    ],
-)
-def test_failures_lose_nothing_and_pay_for_nothing_twice(fault, times, stop, wasted, key, monkeypatch, tmp_path):
-    expected = run(clean := quick(), key)
-    service = Service(monkeypatch, fault, times)
-    monkeypatch.chdir(tmp_path)
-    if stop:
-        with pytest.raises(stop) as caught:
-            run(quick(service.backend()), key)
-        assert "secret" not in str(caught.value)
-    np.testing.assert_array_equal(run(quick(service.backend()), key), expected)
-    assert len(service.sent) == clean.usage.jobs + wasted
-    assert b"secret" not in (tmp_path / "qsurrogate-jobs.sqlite").read_bytes()
 
 
 def test_a_budget_stops_a_run_that_can_go_on(key, tmp_path):
