@@ -17,20 +17,30 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
-_blocks: list[list[BaseException]] = []  # what has failed in each `own_errors` that is open
+_blocks: dict[object, tuple[int, list[BaseException]]] = {}  # each open `own_errors`: its thread, and what has failed
+
+
+def _listeners() -> list[list[BaseException]]:
+    """The innermost block of this thread. One of XLA's own threads may be working for any."""
+    blocks = list(_blocks.values())
+    if threading.current_thread().name.startswith("Dummy"):
+        return [failed for _, failed in blocks]
+    return [failed for thread, failed in blocks if thread == threading.get_ident()][-1:]
 
 
 def callback(function: Callable[..., Any], fallback: jax.Array, *arguments: Any) -> Any:
     """`function` of `fallback` and the arguments as NumPy arrays, called once. Its result is like `fallback`."""
 
     def guarded(fallback: jax.Array, *arguments: Any) -> Any:
-        failed = _blocks[-1] if _blocks else None
+        listeners = _listeners()
         try:
-            return fallback if failed else function(*jax.tree.map(np.asarray, (fallback, *arguments)))
+            stopped = listeners and all(listeners)
+            return fallback if stopped else function(*jax.tree.map(np.asarray, (fallback, *arguments)))
         except BaseException as error:
-            if failed is None:  # The user's own `jit` runs it, and nobody would look for the error.
+            if not listeners:  # The user's own `jit` runs it, and nobody would look for the error.
                 raise
-            failed.append(error)
+            for failed in listeners:
+                failed.append(error)
             return fallback
 
     return io_callback(guarded, jax.ShapeDtypeStruct(fallback.shape, fallback.dtype), fallback, *arguments)
@@ -40,13 +50,13 @@ def callback(function: Callable[..., Any], fallback: jax.Array, *arguments: Any)
 def own_errors() -> Iterator[None]:
     """Waits for the callbacks of the block, and raises the first error among them."""
     failed: list[BaseException] = []
-    _blocks.append(failed)
+    _blocks[name := object()] = threading.get_ident(), failed
     try:
         with _hearing_interrupts():
             yield
             jax.effects_barrier()
     finally:
-        _blocks[:] = [block for block in _blocks if block is not failed]
+        del _blocks[name]
     if failed:
         raise failed[0]
 

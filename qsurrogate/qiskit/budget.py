@@ -4,9 +4,7 @@ A charge is written before its job is sent, with the most that the service can b
 the service reports the bill, so a process that is killed cannot spend unseen.
 """
 
-import contextlib
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -67,27 +65,27 @@ class Account:
     def usage(self) -> Usage:
         charges = self.journal.charges().values()
         jobs = [charge for charge in charges if charge.kind != "session"]
-        return Usage(len(jobs), sum(job.shots or 0 for job in jobs), math.fsum(x.seconds or 0 for x in charges))
+        return Usage(len(jobs), sum(job.shots or 0 for job in jobs), math.fsum(x.seconds for x in charges))
 
     def estimate_unknown(self, width: int, gate_seconds: float) -> None:
         """Format 1 kept no costs. Its jobs count as if they had run a circuit like this, until the service says."""
         for charge in self.journal.charges().values():
             if charge.shots is None:
                 shots = self.journal.stored_bits(charge.tag) // width
-                seconds = job_seconds(self.backend, shots, gate_seconds)
-                most = seconds if self.service else None
-                self.journal.charge(charge._replace(shots=shots, estimate=0, seconds=seconds, most=most))
+                if charge.most is not None:
+                    seconds = job_seconds(self.backend, shots, gate_seconds)
+                    charge = charge._replace(seconds=seconds, most=seconds)
+                self.journal.charge(charge._replace(shots=shots))
 
     def settle(self) -> None:
-        """Replaces what is reserved by what the service has billed."""
+        """Replaces what is reserved by what the service has billed. Where it does not answer, the reserve stays."""
         for charge in self.journal.charges().values():
             if self.service and charge.most is not None and charge.id:
                 try:
-                    self.journal.charge(patiently(functools.partial(self._billed, charge)))
+                    self.journal.charge(self._billed(charge))
                 except Exception as error:
-                    if http_status(error) != 404:
-                        raise
-                    self.journal.charge(charge._replace(estimate=0, seconds=charge.most, most=None))
+                    if http_status(error) == 404:
+                        self.journal.charge(charge._replace(estimate=0, seconds=charge.most, most=None))
 
     def _billed(self, charge: Charge) -> Charge:
         from qiskit_ibm_runtime import Session
@@ -100,13 +98,7 @@ class Account:
         job = self.service.job(charge.id)
         # A bill that is not ready reads as zero.
         ready = job.metrics().get("usage", {}).get("status", "pending") != "pending"
-        return charge._replace(seconds=job.usage(), most=None) if ready else charge
-
-    def settled_usage(self) -> Usage:
-        """As far as the service can be asked."""
-        with contextlib.suppress(Exception):
-            self.settle()
-        return self.usage()
+        return charge._replace(seconds=float(job.usage()), most=None) if ready else charge
 
     def clock(self) -> Charge | None:
         """The charge of the session, before its next job. It may idle before that job and after it."""

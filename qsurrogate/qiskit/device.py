@@ -88,10 +88,12 @@ class Device:
         runner, journal = self.runner, self.runner.journal
         for number in itertools.count():
             request = self._probes(qubits)._replace(seed=number)
-            if not journal.get(name := runner.name(request, f"readout {len(qubits)}")):
+            if not (entry := journal.get(name := runner.name(request, f"readout {len(qubits)}"))):
                 journal.calibrated(name, repr(qubits), time.time())
             errors = np.mean(runner.run(request, name) != np.arange(2)[:, None, None], axis=(0, 1))
             place, made = journal.calibration(name) or ("", 0)
+            if not (entry and entry.bits):  # It may have stood in the queue for long.
+                journal.calibrated(name, place, made := time.time())
             yield errors, place == repr(qubits) and time.time() - made < _FRESH
 
     def fire(self, circuit: Circuit, seed: int, starts: np.ndarray) -> np.ndarray:

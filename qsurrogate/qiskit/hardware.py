@@ -97,7 +97,8 @@ class Hardware(Proposal):
     @property
     def usage(self) -> Usage:
         """The jobs, shots and device seconds of the whole journal. Seconds not yet billed are estimated."""
-        return self.device.runner.account.settled_usage()
+        (account := self.device.runner.account).settle()
+        return account.usage()
 
     def set_budget(self, budget: Budget) -> None:
         self.device.runner.account.budget = budget

@@ -108,12 +108,12 @@ class Runner:
                 lost.repeatable = isinstance(error, RuntimeJobFailureError) and self._was_free(entry.tag)
             else:
                 raise
-            self.journal.drop(name)
+            self.journal.drop(entry.tag)
             self._jobs.pop(entry.tag, None)
             raise lost from None
         self.journal.put(name, entry._replace(job=job.job_id(), bits=np.packbits(bits).tobytes()))
         self._jobs.pop(entry.tag, None)
-        self.account.settled_usage()
+        self.account.settle()
 
     def _found(self, name: str, entry: Entry) -> Any:
         """The job that another process sent. One that never arrived is forgotten."""
@@ -143,7 +143,8 @@ class Runner:
         return False
 
     def _send(self, name: str, request: Request) -> None:
-        for other, entry in self.journal.unread().items():  # They are paid for, and until they end their cost is open.
+        # Jobs that an earlier process left are paid for, and until they end their cost is open.
+        for other, entry in self.journal.unread().items() if self.service else ():
             with contextlib.suppress(_Lost):
                 self._fetch(other, entry)
         self.account.settle()

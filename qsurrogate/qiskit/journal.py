@@ -17,7 +17,7 @@ _STEPS = (
         "CREATE TABLE calibrations (request TEXT PRIMARY KEY, qubits TEXT, time REAL)",
         "CREATE TABLE charges (tag TEXT PRIMARY KEY, kind TEXT, id TEXT, shots INTEGER, estimate REAL, seconds REAL, "
         "most REAL)",
-        "INSERT INTO charges (tag, kind, id) SELECT tag, 'job', job FROM jobs",
+        "INSERT INTO charges SELECT tag, 'job', job, NULL, 0, 2, 2 FROM jobs",
     ],
 )
 FORMAT = len(_STEPS)
@@ -92,8 +92,9 @@ class Journal:
     def put(self, request: str, entry: Entry) -> None:
         self.file.execute("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", (request, *entry))
 
-    def drop(self, request: str) -> None:
-        self.file.execute("DELETE FROM jobs WHERE request = ?", (request,))
+    def drop(self, tag: str) -> None:
+        """Forgets a job that gave no shots. Its charge stays."""
+        self.file.execute("DELETE FROM jobs WHERE tag = ?", (tag,))
 
     def unread(self) -> dict[str, Entry]:
         """The requests whose shots have not been fetched."""
@@ -115,7 +116,7 @@ class Journal:
                 self.file.execute(f"DELETE FROM {table} WHERE tag = ?", (tag,))
 
     def calibration(self, request: str) -> tuple[str, float] | None:
-        """On which qubits a measurement of readout errors was made, and when it was asked for."""
+        """On which qubits a measurement of readout errors was made, and when."""
         row = self.file.execute("SELECT qubits, time FROM calibrations WHERE request = ?", (request,)).fetchone()
         return row and (row[0], row[1])
 

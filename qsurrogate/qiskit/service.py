@@ -28,7 +28,7 @@ def service_of(backend: Any) -> Any:
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
-        error = error.__context__
+        error = error.__context__ if error.__suppress_context__ else None  # or it is one that the user is handling
 
 
 def http_status(error: BaseException) -> int:

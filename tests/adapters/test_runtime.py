@@ -10,6 +10,7 @@ import shutil
 import signal
 import sqlite3
 import time
+import types
 
 import jax
 import numpy as np
@@ -77,6 +78,11 @@ def failing(cloud, when, request, error, count=1):
     setattr(cloud, when, hook)
 
 
+def blank_once(job_metadata):
+    replies = iter([{"usage": {"status": "completed"}}])
+    return lambda name: next(replies, None) or job_metadata(name)
+
+
 def failed(code):
     return {"status": "Failed", "reason": "It went\nwrong", "reason_code": code}
 
@@ -91,6 +97,7 @@ FAULTS = {
     "lost reply": (lambda x: failing(x, "after", "program_run", ConnectionError(SECRET)), "ConnectionError", 0),
     "unreadable": (lambda x: failing(x, "before", "job_results", refusal(500)), "status 500", 0),
     "no bill": (lambda x: failing(x, "before", "job_metadata", refusal(500)), None, 0),
+    "a bill with no seconds": (lambda x: setattr(x, "job_metadata", blank_once(x.job_metadata)), None, 0),
     "failed for free": (lambda x: spoiled(x, 2, state=failed(9999), seconds=0), None, 2),
     "failed thrice": (lambda x: spoiled(x, 3, state=failed(9999), seconds=0), "Error code 9999; It went wrong", 3),
     "failed at a price": (lambda x: spoiled(x, 1, state=failed(1517)), "Error code 1517", 1),
@@ -261,11 +268,46 @@ def test_readout_errors_belong_to_their_qubits_and_go_stale(key, monkeypatch):
 
     assert [calibrations(0), calibrations(1)] == [(1, 2), (1, 3)]
     later = time.time() + 25 * 3600
-    monkeypatch.setattr(device.time, "time", lambda: later)
+    monkeypatch.setattr(device, "time", types.SimpleNamespace(time=lambda: later))
     assert [calibrations(0), calibrations(2), calibrations(1)] == [(1, 3), (2, 5), (2, 5)]
     chosen = placement.embedding
     monkeypatch.setattr(placement, "embedding", lambda *arguments: (found := chosen(*arguments)) and found[::-1])
     assert [calibrations(2), calibrations(3)] == [(2, 5), (3, 7)]
+
+
+def test_a_long_queue_does_not_make_every_calibration_stale(key, monkeypatch):
+    cloud = Cloud()
+    monkeypatch.setattr(device, "time", types.SimpleNamespace(time=lambda: 25 * 3600 * len(cloud.jobs)))
+    qs.propose(key, on(cloud.backend(), 60, twirl=True), ISING, np.ones((2, 3)))
+    assert len(cloud.jobs) == 2
+
+
+def test_a_simulator_leaves_a_real_job_in_the_journal_alone():
+    cloud = Cloud()
+    failing(cloud, "before", "job_results", Killed())
+    with pytest.raises(Killed):
+        run(on(cloud.backend()))
+    run(on(AerSimulator(), journal="qsurrogate-jobs.sqlite"), n_steps=1)
+    run(on(cloud.backend()))
+    assert len(cloud.jobs) == undisturbed()[1]
+
+
+def test_an_error_reaches_the_thread_that_caused_it(key):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, _host.own_errors():
+        stopped = pool.submit(qs.propose, key, on(AerSimulator(), 0), ISING, np.ones((1, 3)))
+        assert isinstance(stopped.exception(), BudgetError)
+
+
+def test_an_error_that_the_user_is_handling_is_not_taken_for_the_services_reply():
+    cloud = Cloud()
+    failing(cloud, "after", "program_run", ConnectionError())
+    try:
+        raise refusal(403)
+    except Exception:
+        with pytest.raises(DeviceError, match="ConnectionError"):
+            run(on(cloud.backend()))
+    run(on(cloud.backend()))
+    assert not cloud.paid_twice()
 
 
 def test_no_gate_uses_a_dead_coupler():
