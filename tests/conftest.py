@@ -9,18 +9,16 @@ import pytest
 
 # Each worker has one core. Threads of BLAS would spin while they wait for another, and so take ten times as long.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Compiling in parallel only adds work too. The other two flags make fewer kernels.
+# Compiling in parallel only adds work too. The second flag makes fewer kernels.
 os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_cpu_parallel_codegen_split_count=1 --xla_disable_hlo_passes=tree_reduction_rewriter "
-    "--xla_backend_extra_options=xla_cpu_use_multi_output_fusion",
+    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_disable_hlo_passes=tree_reduction_rewriter"
 )
 jax.config.update("jax_enable_x64", os.environ.get("JAX_ENABLE_X64") != "0")
 # Tests are bound by compilation, and their arrays are tiny.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.25)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 50, 100)
 

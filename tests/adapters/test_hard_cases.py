@@ -9,6 +9,7 @@ CASES = {str(case): case for case in hard_cases.TUNED_ON}
 
 @pytest.mark.parametrize("name", ["ring and narrow peak, 30", "fourth power, 24 in a sector"])
 @pytest.mark.lenient
+@pytest.mark.optimised
 def test_first_batches_are_as_right_as_netkets(name):
     case = CASES[name]
     ours, theirs = (

@@ -112,6 +112,7 @@ STATES = np.asarray(qs.spins.FullSpace(12).states(), float)
 
 
 @pytest.mark.lenient
+@pytest.mark.optimised
 def test_distant_modes_get_their_weights(sampler):
     """Two sharp peaks that no symmetry relates, six flips apart."""
     overlaps = np.stack([STATES.sum(1), STATES[:, :6].sum(1) - STATES[:, 6:].sum(1) + 0.15])
@@ -136,6 +137,7 @@ def test_sweep_size_counts_moves_as_in_netket():
 
 
 @pytest.mark.lenient
+@pytest.mark.optimised
 def test_plain_moves_take_over_from_a_useless_surrogate(sampler):
     variables = Table.of(3 * np.random.default_rng(0).normal(size=4096))
     state = nk.vqs.MCState(sampler, Table(), variables=variables, n_samples=CHAINS, sampler_seed=0)
@@ -153,6 +155,7 @@ def test_a_state_that_was_never_reset_can_be_sampled(sampler):
 
 
 @pytest.mark.lenient
+@pytest.mark.optimised
 def test_chains_on_zero_amplitudes_find_the_support(sampler):
     support = (STATES[:, :9] < 0).all(1)
     state = assert_follows(sampler, Table(), Table.of(np.where(support, 0.4 * STATES[:, 9:].sum(1), -np.inf)))
@@ -160,6 +163,7 @@ def test_chains_on_zero_amplitudes_find_the_support(sampler):
 
 
 @pytest.mark.lenient
+@pytest.mark.optimised
 def test_stuck_chains_say_so(sampler):
     variables = Table.of(np.where(np.arange(4096) == 77, 0, -np.inf))
     state = nk.vqs.MCState(sampler, Table(), variables=variables, n_samples=CHAINS, sampler_seed=0)

@@ -44,6 +44,7 @@ def assert_follows(spins, logs, space=SPACE):
 
 
 @pytest.mark.parametrize("name", TABLES)
+@pytest.mark.optimised
 def test_the_first_batch_follows_the_model_whatever_came_before(name):
     for state in (None, drawn(SAMPLER, 3 * STATES.sum(1))[1]):
         batch, _ = drawn(SAMPLER, TABLES[name], state)
@@ -52,12 +53,14 @@ def test_the_first_batch_follows_the_model_whatever_came_before(name):
         assert batch.diagnostics.restarted
 
 
+@pytest.mark.optimised
 def test_a_jump_is_noticed_where_only_the_neighbours_of_frozen_chains_show_it():
     """The offset hides the step among the parameters, and the jump before it makes it no surprise."""
     state = drawn(SAMPLER, 100 + 6 * STATES.sum(1), drawn(SAMPLER, 0 * NOISE)[1])[1]
     assert_follows(drawn(SAMPLER, 100 + 0.4 * STATES.sum(1), state)[0].spins[:, -1], 0.8 * STATES.sum(1))
 
 
+@pytest.mark.optimised
 def test_the_diagnostics_tell_trusting_from_learning_and_handing_over():
     def later(table):
         return drawn(SAMPLER, table, drawn(SAMPLER, table)[1])[0].diagnostics
