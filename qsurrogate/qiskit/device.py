@@ -39,6 +39,7 @@ class Device:
         self.lock = threading.RLock()
         self.pools: dict[bytes, Pool] = {}
         self._embedding = functools.cache(functools.partial(placement.embedding, self.target))
+        self._neighbours = functools.cache(functools.partial(placement.neighbours, self.target))
         self._program = functools.cache(self._compile)
         self._probes = functools.cache(self._probe)
 
@@ -65,7 +66,7 @@ class Device:
         if not (qubits := self._embedding(n, shape.links)):
             raise InputError(f"No line of {n} coupled qubits was found on {self.runner.backend.name}. Use fewer spins.")
         if self.native:
-            shape = Shape.of(circuit, placement.neighbours(self.target, qubits), fractional=fractional)
+            shape = Shape.of(circuit, self._neighbours(tuple(qubits)), fractional=fractional)
         return self._program(shape, tuple(qubits))
 
     def _compile(self, shape: Shape, qubits: tuple[int, ...]) -> Program:

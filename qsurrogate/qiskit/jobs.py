@@ -105,7 +105,8 @@ class Runner:
                 lost.repeatable = True
             elif job and job.status() in ("ERROR", "CANCELLED"):
                 lost = _Lost(f"Job {entry.job} ended as {job.status()} ({described(error, local=not self.service)}).")
-                lost.repeatable = isinstance(error, RuntimeJobFailureError) and self._was_free(entry.tag)
+                passing = isinstance(error, RuntimeJobFailureError) and "validat" not in str(error).lower()
+                lost.repeatable = passing and self._was_free(entry.tag)
             else:
                 raise
             self.journal.drop(entry.tag)

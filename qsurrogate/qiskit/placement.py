@@ -40,7 +40,7 @@ def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
     return None if layout is None else [layout[qubit] for qubit in probe.qubits]
 
 
-def neighbours(target: Any, qubits: list[int]) -> Edges:
+def neighbours(target: Any, qubits: tuple[int, ...]) -> Edges:
     """The pairs of sites whose qubits the device couples."""
     couplings, pairs = _working(target).build_coupling_map(), itertools.combinations(range(len(qubits)), 2)
     native = None if couplings is None else {frozenset(edge) for edge in couplings.get_edges()}

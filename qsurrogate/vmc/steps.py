@@ -79,9 +79,9 @@ def init(key: jax.Array, setup: Setup, variables: Any = None) -> State:
 def parameter_count(key: jax.Array, setup: Setup, variables: Any) -> int:
     """How many are trained. A model that is too large is refused before it is allocated."""
     variables = jax.eval_shape(first_variables, key, setup) if variables is None else variables
-    if (count := sum(np.size(leaf) for leaf in jax.tree.leaves(setup.wavefunction(variables).params))) > MAX_PARAMETERS:
+    if (count := sum(map(np.size, jax.tree.leaves(variables)))) > MAX_PARAMETERS:
         raise TooLargeError(f"The model has {count} parameters, and the limit is 2^24. Use a smaller one.")
-    return count
+    return sum(map(np.size, jax.tree.leaves(setup.wavefunction(variables).params)))
 
 
 def batch_shapes(setup: Setup, state: State) -> Batch:

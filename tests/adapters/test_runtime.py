@@ -83,8 +83,20 @@ def blank_once(job_metadata):
     return lambda name: next(replies, None) or job_metadata(name)
 
 
-def failed(code):
-    return {"status": "Failed", "reason": "It went\nwrong", "reason_code": code}
+def failed(code, reason="It went\nwrong"):
+    return {"status": "Failed", "reason": reason, "reason_code": code}
+
+
+def queued(cloud):
+    """The second job stands in the queue for longer than one wait lasts."""
+    spoiled(cloud, 1, state={"status": "Queued"})
+    looks = itertools.count()
+
+    def hook(name):
+        if name == "job_get" and len(cloud.jobs) == 2 and next(looks) == 5:
+            cloud.jobs["job1"].state = {"status": "Completed"}
+
+    cloud.before = hook
 
 
 FAULTS = {
@@ -101,6 +113,8 @@ FAULTS = {
     "failed for free": (lambda x: spoiled(x, 2, state=failed(9999), seconds=0), None, 2),
     "failed thrice": (lambda x: spoiled(x, 3, state=failed(9999), seconds=0), "Error code 9999; It went wrong", 3),
     "failed at a price": (lambda x: spoiled(x, 1, state=failed(1517)), "Error code 1517", 1),
+    "invalid": (lambda x: spoiled(x, 1, state=failed(1002, "Validation failed"), seconds=0), "Validation", 1),
+    "time-out": (queued, None, 0),
     "cancelled": (lambda x: spoiled(x, 1, state={"status": "Cancelled"}, seconds=0), "CANCELLED", 1),
     "deleted": (lambda x: spoiled(x, 1, deleted=True), None, 1),
 }
