@@ -13,6 +13,7 @@ from timing import print_header, print_machine, print_row
 
 import qsurrogate as qs
 from qsurrogate.qiskit import HardwareTrotter
+from qsurrogate.qiskit.pool import Lot
 
 
 def jobs():
@@ -22,7 +23,7 @@ def jobs():
         proposal = HardwareTrotter(AerSimulator())
         costs = np.array(
             [
-                proposal.estimate(qs.Ising.random(jax.random.key(seed), n), n_chains=100, n_steps=200)[3:]
+                proposal.estimate(qs.Ising.random(jax.random.key(seed), n), n_chains=100, n_steps=200)[3:6]
                 for seed in range(5)
             ]
         )
@@ -65,7 +66,8 @@ def bias(n=3, shots=4096):
             proposal = HardwareTrotter(
                 AerSimulator(noise_model=model, method="density_matrix"), time=2.4, twirl=twirl, shots=shots
             )
-            ends = proposal.device.fire(proposal.proposal.circuit(ising), 0, np.asarray(space.states()).repeat(rows, 0))
+            blocks, spins = proposal._blocks(ising), np.asarray(space.states()).repeat(rows, 0)
+            ends = proposal.device.fire(blocks, Lot(0, blocks.starts(spins, np.zeros(len(spins), int)), shots))[..., 1:]
             counts = [
                 np.bincount(row, minlength=space.size) for row in np.asarray(space.index(ends)).reshape(space.size, -1)
             ]

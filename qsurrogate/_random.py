@@ -14,6 +14,11 @@ def drawn(distribution: Callable[..., jax.Array], key: jax.Array, shape: tuple[i
     return distribution(key, (math.prod(shape),), dtype).reshape(shape)
 
 
+def seed_of(key: jax.Array) -> jax.Array:
+    """Two words, for NumPy's generators or as a name."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
 def random_index(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Array:
     """Integers below `count`, uniform to count/2³². It compiles and runs in a third of `randint`'s time."""
     return (drawn(jax.random.bits, key, shape, jnp.uint32) % jnp.asarray(count).astype(jnp.uint32)).astype(jnp.int32)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import json
 import math
 import pathlib
@@ -20,6 +21,17 @@ SECRET, INSTANCE, IDLE = "Bearer secret-token", "instance", 60
 
 class Killed(BaseException):
     """The process ends here, with no chance to tidy up."""
+
+
+def kill_at_random(cloud, rng):
+    """Before or after any request to the service."""
+    countdown = itertools.count(-rng.integers(50))
+
+    def hook(_):
+        if next(countdown) >= 0:
+            raise Killed
+
+    cloud.before = cloud.after = hook
 
 
 def refusal(status, code=1000):

@@ -2,18 +2,20 @@
 
 import argparse
 import contextlib
+import math
+import os
+import sqlite3
 import sys
 from collections.abc import Iterator
-
-import jax
+from typing import Any
 
 from qsurrogate import vmc
 from qsurrogate.cli import systems
 from qsurrogate.errors import DeviceError, InputError
-from qsurrogate.ising import Ising
 from qsurrogate.proposals import Proposal
 
-_SETTINGS = ("mode", "couplings", "journal", "budget", "estimate")
+_SETTINGS = ("mode", "couplings", "journal", "budget", "shots", "estimate")
+_IN_FOLDER = ".jobs.sqlite"  # a simulator's journal, beside the checkpoints
 
 
 def _backend(name: str, fractional: bool) -> object:
@@ -46,16 +48,25 @@ def proposal(options: argparse.Namespace) -> Iterator[Proposal | None]:
     if options.proposal != "quantum":
         raise InputError("--backend runs the quantum proposal. Leave --proposal out.")
     from qsurrogate.qiskit import Budget, HardwareTrotter
+    from qsurrogate.qiskit.hardware import RUN_SHOTS
 
     backend = _backend(options.backend, fractional=options.couplings == "native")
     budget, hardware = None if options.budget is None else Budget(seconds=options.budget), None
     try:
         with _opened(backend, None if options.estimate else options.mode) as mode:
-            couplings = options.couplings or "all"
-            yield (hardware := HardwareTrotter(mode, couplings=couplings, budget=budget, journal=options.journal))
+            settings: Any = {"couplings": options.couplings or "all", "run_shots": options.shots or RUN_SHOTS}
+            yield (hardware := HardwareTrotter(mode, budget=budget, journal=_journal(options), **settings))
     finally:
         if hardware:  # A session's bill is final once it is closed.
             print("used {} jobs, {} shots and {:.0f} device seconds".format(*hardware.usage), file=sys.stderr)
+
+
+def _journal(options: argparse.Namespace) -> str | None:
+    """A simulator's goes with the checkpoints, so that a resumed run knows what it has spent."""
+    if options.journal or options.backend.startswith("ibm_") or options.estimate or not options.checkpoint:
+        return options.journal
+    os.makedirs(options.checkpoint, exist_ok=True)
+    return os.path.join(options.checkpoint, _IN_FOLDER)
 
 
 @contextlib.contextmanager
@@ -79,8 +90,29 @@ def _opened(backend: object, mode: str | None) -> Iterator[object]:
             patiently(group.close)
 
 
-def estimate(hardware: Proposal, setup: vmc.Setup) -> dict[str, float]:
-    """The cost of one step of training, on a dense model at high temperature, where few shots are shared."""
-    ising = Ising.random(jax.random.key(0), setup.hamiltonian.n).scaled(0.1)
-    hardware = hardware.replace(sector=setup.hamiltonian.sector)
-    return hardware.estimate(ising, n_chains=setup.n_chains, n_steps=setup.chain_length + 1)._asdict()  # type: ignore[attr-defined]
+def estimate(options: argparse.Namespace, setup: vmc.Setup) -> dict[str, float]:
+    """Says what the whole run can cost at most, and returns that."""
+    from qsurrogate.qiskit import estimate_run
+
+    cost = estimate_run(setup, options.max_steps)
+    print(
+        f"estimate for the whole run: at most {cost.jobs} jobs, {cost.shots} shots and {math.ceil(cost.seconds)} "
+        f"device seconds, with {cost.two_qubit_gates} gates between {cost.qubits} qubits and {cost.error_free:.0%} of "
+        "shots free of error",
+        file=sys.stderr,
+    )
+    figures = cost._asdict() | {"seconds": math.ceil(cost.seconds)}
+    return {"total_" * (name in ("jobs", "shots", "seconds")) + name: value for name, value in figures.items()}
+
+
+def figures(hardware: Any, result: vmc.Result) -> dict[str, Any]:
+    """What the device did. None stands for a share of nothing."""
+    found = hardware.usage._asdict() | hardware.report(result.state)._asdict()
+    return {name: value if math.isfinite(value) else None for name, value in found.items()}
+
+
+def keep_journal(hardware: Any, folder: str) -> None:
+    """Gives a stopped run's folder a journal that was in memory."""
+    if not (journal := hardware.device.runner.journal).path:
+        with contextlib.suppress(sqlite3.Error):  # The shots of a simulator can be made again.
+            journal.copy(os.path.join(folder, _IN_FOLDER))

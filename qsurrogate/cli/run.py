@@ -17,6 +17,10 @@ from qsurrogate.errors import DeviceError, InputError, SaveError
 from qsurrogate.vmc.processes import Terminated
 from qsurrogate.vmc.storage import Folder
 
+_DEVICE = """\
+  device proposals   {proposals}, of which {accepted:.0%} made an accepted change
+  bias from noise    {bias:.3f} in total variation for the device alone; counting explains {bias_floor:.3f}"""
+
 
 def main(options: argparse.Namespace) -> bool:
     systems.check_training(options)
@@ -31,26 +35,27 @@ def main(options: argparse.Namespace) -> bool:
         check_orbitals(system.hamiltonian.n // 2)
     with backends.proposal(options) as proposal:
         setup = models.setup(options, system, proposal)
-        if proposal and options.backend:
-            cost = backends.estimate(proposal, setup)
-            words = ", ".join(f"{name.replace('_', ' ')} {value:.0f}" for name, value in cost.items())
-            print(f"estimate for each step of training: {words}", file=sys.stderr)
+        if hardware := options.backend and proposal:
+            cost = backends.estimate(options, setup)
             if options.estimate:
                 output.print_json(cost)
                 return True
         try:
-            result = _train(options, setup, models.accuracy(options, system))
+            result = _train(options, setup, models.accuracy(options, system), hardware)
         except SaveError as error:
             if error.result:
-                _report(options, system, setup, error.result)
+                _report(options, system, setup, error.result, hardware)
             raise
-    _report(options, system, setup, result)
+    _report(options, system, setup, result, hardware)
     if not result.converged:
         print(output.failure(result), file=sys.stderr)
     return result.converged
 
 
-def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result) -> None:
+def _report(
+    options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result, hardware: Any
+) -> None:
+    device = backends.figures(hardware, result) if hardware else {}
     variational, exact = vmc.exact_check(setup, result.variables)
     found = _properties(options, system, setup, result) if options.properties else {}
     if options.json:
@@ -58,6 +63,7 @@ def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setu
             {"system": system.title, "model": options.model, "seed": options.seed}
             | output.figures(result, variational, exact)
             | {name: np.asarray(value).tolist() for name, value in found.items()}
+            | ({"device": device} if device else {})
         )
     else:
         _summarise(system, options.model, result, variational, exact)
@@ -66,6 +72,8 @@ def _report(options: argparse.Namespace, system: systems.System, setup: vmc.Setu
                 error = np.max(found[f"{name}_error"])
                 text = " ".join(f"{value:z.4f}" for value in np.ravel(found[name]))
                 print(f"  {label:<19}{text}{f' ± {error:.1e}' if error else ''}")
+        if device.get("proposals"):
+            print(_DEVICE.format(**device))
     output.save_plot(options, "convergence", result, exact, system.title)
 
 
@@ -78,7 +86,7 @@ def _properties(
     return {name + end: getattr(part, name) for name in names for end, part in (("", found), ("_error", found.errors))}
 
 
-def _train(options: argparse.Namespace, setup: vmc.Setup, accuracy: float) -> vmc.Result:
+def _train(options: argparse.Namespace, setup: vmc.Setup, accuracy: float, hardware: Any) -> vmc.Result:
     folder = options.checkpoint or _spare_folder()
     try:
         with output.training_bar(options) as advance:
@@ -94,6 +102,8 @@ def _train(options: argparse.Namespace, setup: vmc.Setup, accuracy: float) -> vm
             )
     except (KeyboardInterrupt, DeviceError, Terminated) as stop:
         advice = f"To resume, repeat the command with --checkpoint {folder}" if Folder(folder).steps() else ""
+        if advice and hardware:
+            backends.keep_journal(hardware, folder)
         if isinstance(stop, Terminated):
             print(f"qsurrogate: terminated. {advice}".strip(), file=sys.stderr)
             raise

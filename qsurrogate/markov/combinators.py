@@ -174,6 +174,9 @@ class Restricted(_Wrapper):
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
         return self.proposal.tested_energy(ising, spins)
 
+    def observe(self, memory: Any, before: jax.Array, after: jax.Array) -> None:
+        self.proposal.observe(memory, before, after)
+
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         proposed, memory = self.proposal.move(key, ising, spins, memory)
         return jnp.where((self.allowed(spins) & self.allowed(proposed))[:, None], proposed, spins), memory

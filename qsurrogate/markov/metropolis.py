@@ -39,7 +39,8 @@ def step(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState) ->
     proposed, memory = proposal.move(move_key, ising, state.spins, state.memory)
     log_ratio = proposal.tested_energy(ising, state.spins) - proposal.tested_energy(ising, proposed)
     accepted = accept(test_key, log_ratio)
-    return ChainState(jnp.where(accepted[:, None], proposed, state.spins), memory), accepted
+    proposal.observe(memory, state.spins, spins := jnp.where(accepted[:, None], proposed, state.spins))
+    return ChainState(spins, memory), accepted
 
 
 def step_matrix(proposal: Proposal, ising: Ising) -> jax.Array:

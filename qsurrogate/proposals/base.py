@@ -1,6 +1,6 @@
 """The interface that every proposal shares."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,12 +59,35 @@ class Proposal(Pytree):
         """A proposal that runs whole chains better than step by step returns their spins and acceptances."""
         return None
 
+    def observe(self, memory: Any, before: jax.Array, after: jax.Array) -> None:
+        """Is shown the chains before a move and after its test, both of shape (chains, n)."""
+
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
         """The part of E that the Metropolis test must account for.
 
         Q must satisfy detailed balance with respect to the rest. For a symmetric Q there is no rest.
         """
         return ising.energy(spins)
+
+
+class Progress(NamedTuple):
+    """Where a sampler's run stands. None of it depends on the chains."""
+
+    name: jax.Array  # two random words
+    step: jax.Array  # how many batches have refitted φ, less one
+    resting: jax.Array  # whether the batch only measures, and so is no step
+
+
+class Pooled(Proposal):
+    """A proposal that keeps what it has paid for through a sampler's whole run."""
+
+    def for_sampler(self, block_size: int | None, alone: bool) -> Pooled:
+        """As a sampler uses it. If it is `alone`, no other move is made."""
+        raise NotImplementedError
+
+    def in_run(self, memory: Any, progress: Progress, means: jax.Array) -> Any:
+        """The memory from `prepare`, for a batch of a run in which the spins have these `means`."""
+        raise NotImplementedError
 
 
 class Unconstrained(Proposal):

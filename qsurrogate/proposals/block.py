@@ -13,7 +13,7 @@ from qsurrogate.circuits import Simulator
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Proposal
+from qsurrogate.proposals.base import Pooled, Proposal
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.spins import FullSpace, Sector, space_of
 
@@ -80,13 +80,15 @@ class Block(Proposal):
         return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory
 
 
-def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | None = None) -> Proposal:
+def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | None, alone: bool) -> Proposal:
     """Gives a circuit the sector and, if it is simulated, a `Block` if that is asked for or the space is large."""
     if getattr(proposal, "takes_sector", False):
         proposal = proposal.replace(sector=proposal.sector or sector)
+    if isinstance(proposal, Pooled):
+        return proposal.for_sampler(block_size, alone)
     if not isinstance(proposal, Layered):
         if block_size is not None:
-            raise InputError("`block_size` applies to a simulated circuit only. Leave it out.")
+            raise InputError("`block_size` applies to a circuit only. Leave it out.")
         return proposal
     if block_size is None and space_of(sector, n).size > WHOLE_CIRCUIT_STATES:
         block_size = max(8, 2 * len(sector.sites) if sector else 0)

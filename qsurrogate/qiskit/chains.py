@@ -6,9 +6,11 @@ import jax
 import numpy as np
 
 from qsurrogate import markov
+from qsurrogate._random import seed_of
 from qsurrogate.ising import Ising
 from qsurrogate.proposals import Proposal
-from qsurrogate.qiskit.pool import Fire, Pool
+from qsurrogate.qiskit.blocks import Blocks
+from qsurrogate.qiskit.pool import Pool
 
 
 class _Given(Proposal):
@@ -22,32 +24,25 @@ def _test(key: jax.Array, turn: int, ising: Ising, spins: Any, proposed: Any) ->
     return state.spins, accepted
 
 
-def seed_of(key: jax.Array) -> jax.Array:
-    return jax.random.bits(key, (2,), np.uint32)
+def job_seed(key: jax.Array) -> np.ndarray:
+    return np.asarray(seed_of(jax.random.split(key)[1]))
 
 
-def run_ahead(key: jax.Array, fire: Fire, pool: Pool, ising: Ising, start: Any, n_steps: int) -> tuple[Any, Any]:
+def run_ahead(key: jax.Array, blocks: Blocks, pool: Pool, ising: Ising, start: Any, n_steps: int) -> tuple[Any, Any]:
     """The spins (chains, steps, n) and acceptances of chains from `start`. A job is sent only when all wait."""
-    test_key, job_key = jax.random.split(key)
-    spins, seeds = np.array(start, np.int8), np.random.default_rng(np.asarray(seed_of(job_key)))
+    test_key, seed, spins = jax.random.split(key)[0], job_seed(key), np.array(start, np.int8)
     record, accepted = np.zeros((len(spins), n_steps, ising.n), np.int8), np.zeros((len(spins), n_steps), bool)
-    done, turn = np.zeros(len(spins), int), 0
+    seeds, done, turn = np.random.default_rng(seed), np.zeros(len(spins), int), 0
+    # A chain that waits keeps its block, or the choice would depend on its state.
+    numbers = np.random.default_rng([*seed, 1]).integers(len(blocks.sites), size=(len(spins), n_steps + 1), dtype="i2")
     while (unfinished := done < n_steps).any():
-        proposed, served = pool.take(spins, unfinished)
-        if not served.any():
-            pool.refill(fire, int(seeds.integers(2**31)), spins[unfinished], int((n_steps - done).sum()))
+        starts = blocks.starts(spins, numbers[np.arange(len(spins)), done])
+        moving = blocks.can_move(starts)
+        ends, served = pool.take(starts, unfinished & moving)
+        if not (served := served | (unfinished & ~moving)).any():
+            pool.buy(pool.needed(seeds, starts[unfinished], int((n_steps - done).sum())))
             continue
-        spins, verdicts = jax.device_get(_test(test_key, turn, ising, spins, proposed))
+        spins, verdicts = jax.device_get(_test(test_key, turn, ising, spins, blocks.applied(spins, ends)))
         record[served, done[served]], accepted[served, done[served]] = spins[served], verdicts[served]
         done, turn = done + served, turn + 1
     return record, accepted
-
-
-def run_abreast(seed: np.ndarray, fire: Fire, pool: Pool, spins: np.ndarray, steps_left: int) -> np.ndarray:
-    """One outcome for every chain, with one job for all that have no shot left."""
-    seeds, (outcomes, served) = np.random.default_rng(seed), pool.take(spins, np.ones(len(spins), bool))
-    while not served.all():
-        pool.refill(fire, int(seeds.integers(2**31)), spins[~served], len(spins) * steps_left)
-        more, newly = pool.take(spins, ~served)
-        outcomes[newly], served = more[newly], served | newly
-    return outcomes

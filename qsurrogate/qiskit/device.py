@@ -4,9 +4,10 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
@@ -14,9 +15,10 @@ from qiskit.circuit import ParameterVector
 from qsurrogate.circuits import Circuit
 from qsurrogate.errors import InputError
 from qsurrogate.qiskit import placement
+from qsurrogate.qiskit.blocks import Blocks
 from qsurrogate.qiskit.export import check_gates
-from qsurrogate.qiskit.jobs import MAX_SHOTS, Request, Runner
-from qsurrogate.qiskit.pool import Pool
+from qsurrogate.qiskit.jobs import Request, Runner
+from qsurrogate.qiskit.pool import Lot
 from qsurrogate.qiskit.templates import Shape, Template, coupled
 
 CALIBRATION_SHOTS = 4096
@@ -28,6 +30,15 @@ class Program(NamedTuple):
     circuit: QuantumCircuit  # in the backend's gates
     qubits: list[int]
     gate_seconds: float
+    error_free: float
+
+
+class Order(NamedTuple):
+    """A lot as a job."""
+
+    request: Request
+    name: str  # in the journal
+    signs: np.ndarray  # of each row's twirl
 
 
 class Device:
@@ -37,7 +48,8 @@ class Device:
         self.runner, self.native, self.shots = runner, native, shots
         self.target = runner.backend.target
         self.lock = threading.RLock()
-        self.pools: dict[bytes, Pool] = {}
+        self.supplies: dict[Any, Any] = {}  # the latest that were used
+        self.latest: Any = None  # the name of the run that last asked for a move, and its φ
         self._embedding = functools.cache(functools.partial(placement.embedding, self.target))
         self._neighbours = functools.cache(functools.partial(placement.neighbours, self.target))
         self._program = functools.cache(self._compile)
@@ -47,14 +59,6 @@ class Device:
         return (
             f"Device({self.runner.backend.name}, native={self.native}, shots={self.shots}, twirl={self.runner.twirl})"
         )
-
-    def new_pool(self) -> Pool:
-        return Pool(self.shots, MAX_SHOTS)
-
-    def pool(self, run: bytes) -> Pool:
-        """The spare shots of a run. Only the latest runs keep theirs."""
-        self.pools = dict([*self.pools.items()][-15:]) | {run: self.pools.get(run) or self.new_pool()}
-        return self.pools[run]
 
     def program(self, circuit: Circuit) -> Program:
         """Sparse couplings go straight onto the device if they fit. Others go through a line of qubits."""
@@ -73,7 +77,8 @@ class Device:
         check_gates(shape)
         template = Template(shape)
         circuit = placement.compiled(template.circuit, self.target, list(qubits))
-        return Program(template, circuit, list(qubits), placement.duration(circuit, self.target))
+        figures = placement.duration(circuit, self.target), placement.error_free(circuit, self.target)
+        return Program(template, circuit, list(qubits), *figures)
 
     def _probe(self, qubits: tuple[int, ...]) -> Request:
         """A job that prepares all qubits in 0, and then all in 1."""
@@ -84,12 +89,14 @@ class Device:
         probe = placement.compiled(probe, self.target, list(qubits))
         return Request(probe, {angle: np.array([0, np.pi])}, CALIBRATION_SHOTS // 2, 0, 0.0)
 
-    def _readout_errors(self, qubits: tuple[int, ...]) -> Iterator[tuple[np.ndarray, bool]]:
+    def _readout_errors(self, qubits: tuple[int, ...], new: bool) -> Iterator[tuple[np.ndarray, bool]]:
         """Each qubit's chance of being misread, and whether that holds now: from each stored measurement, then new."""
         runner, journal = self.runner, self.runner.journal
         for number in itertools.count():
             request = self._probes(qubits)._replace(seed=number)
             if not (entry := journal.get(name := runner.name(request, f"readout {len(qubits)}"))):
+                if not new:
+                    return
                 journal.calibrated(name, repr(qubits), time.time())
             errors = np.mean(runner.run(request, name) != np.arange(2)[:, None, None], axis=(0, 1))
             place, made = journal.calibration(name) or ("", 0)
@@ -97,29 +104,40 @@ class Device:
                 journal.calibrated(name, place, made := time.time())
             yield errors, place == repr(qubits) and time.time() - made < _FRESH
 
-    def fire(self, circuit: Circuit, seed: int, starts: np.ndarray) -> np.ndarray:
-        """`shots` outcomes from each start. One outside the sector is replaced by its start."""
-        program, twirl = self.program(circuit), self.runner.twirl
+    def order(self, blocks: Blocks, lot: Lot, new: bool = True) -> Order | None:
+        """The job for `lot`. Unless it may be `new`, None if the journal lacks it."""
+        program, twirl, spins = self.program(blocks.circuit), self.runner.twirl, lot.starts[:, 1:]
+        circuit = blocks.circuit.replace(phases=jax.tree.map(lambda x: x[lot.starts[:, 0]], blocks.circuit.phases))
         # Random signs make misreading symmetric. It follows the circuit, so as much is put before it too.
-        lots = _stratified(np.random.default_rng(seed), starts) if twirl else np.ones((2, *starts.shape))
+        lots = _stratified(np.random.default_rng(lot.seed), lot.starts) if twirl else np.ones((2, *spins.shape))
         signs = np.where(lots[0] < 0.5, -1, 1)
-        for errors, fresh in self._readout_errors(tuple(program.qubits)) if twirl else [(np.zeros(1), True)]:
-            values = program.template.values(circuit, np.where(lots[1] < errors, -starts, starts), signs)
-            request = Request(program.circuit, values, self.shots, seed, program.gate_seconds)
+        for errors, fresh in self._readout_errors(tuple(program.qubits), new) if twirl else [(np.zeros(1), True)]:
+            values = program.template.values(circuit, np.where(lots[1] < errors, -spins, spins), signs)
+            request = Request(program.circuit, values, lot.shots, lot.seed, program.gate_seconds)
+            name = self.runner.name(request, repr(program.template.shape))
             # Shots that were bought under an earlier measurement stay good.
-            if self.runner.journal.get(name := self.runner.name(request, repr(program.template.shape))) or fresh:
-                break
-        bits = self.runner.run(request, name)
-        outcomes = (signs[:, None] * (1 - 2 * bits.astype(np.int8))).astype(np.int8)
-        for where, group in circuit.sector.groups() if circuit.sector else ():
-            outside = (outcomes[..., where] < 0).sum(-1, keepdims=True) != group.down[0]
-            outcomes = np.where(outside, starts[:, None], outcomes)
-        return outcomes
+            if self.runner.journal.get(name) or (fresh and new):
+                return Order(request, name, signs)
+        return None
+
+    def fire(self, blocks: Blocks, lot: Lot, sending: Callable[[str], Any] = str) -> np.ndarray:
+        """Each row's outcomes, in the form of starts. One outside the start's sector is replaced by the start.
+
+        `sending` is told the job's name before the job is sent.
+        """
+        order = self.order(blocks, lot)
+        assert order
+        sending(order.name)
+        bits, starts = self.runner.run(order.request, order.name), lot.starts[:, None].repeat(lot.shots, 1)
+        ends = starts.copy()
+        ends[..., 1:] = order.signs[:, None] * (1 - 2 * bits.astype(np.int8))
+        kept = (blocks.fillings(ends[..., 1:]) == blocks.fillings(starts[..., 1:])).all(-1, keepdims=True)
+        return np.where(kept, ends, starts)
 
 
 def _stratified(rng: np.random.Generator, starts: np.ndarray) -> Any:
     """Two uniform numbers for each spin, spread evenly over the rows that share a start."""
-    lots, (_, groups) = rng.random((2, *starts.shape)), np.unique(starts, axis=0, return_inverse=True)
+    lots, (_, groups) = rng.random((2, *starts[:, 1:].shape)), np.unique(starts, axis=0, return_inverse=True)
     for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
         lots[:, rows] = (rng.random(lots[:, rows].shape).argsort(1) + lots[:, rows]) / len(rows)
     return lots

@@ -1,52 +1,65 @@
 """Proposals that run on a quantum device."""
 
-import functools
-import math
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate import markov
-from qsurrogate._checks import check_count
+from qsurrogate._checks import check_count, traced
 from qsurrogate._host import callback
 from qsurrogate._pytree import static
+from qsurrogate._random import seed_of
 from qsurrogate.circuits import Circuit
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.chains import check_length
-from qsurrogate.proposals import Proposal, Trotter
+from qsurrogate.markov.sharding import device_count
+from qsurrogate.proposals import Trotter
+from qsurrogate.proposals.base import Pooled, Progress
 from qsurrogate.proposals.trotter import Layered
-from qsurrogate.qiskit.budget import Budget, Usage, job_seconds
-from qsurrogate.qiskit.chains import run_abreast, run_ahead, seed_of
-from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
+from qsurrogate.qiskit import allowance, costs
+from qsurrogate.qiskit.blocks import Blocks
+from qsurrogate.qiskit.budget import Budget, Usage
+from qsurrogate.qiskit.chains import job_seed, run_ahead
+from qsurrogate.qiskit.costs import Estimate
+from qsurrogate.qiskit.design import Choice, designed
+from qsurrogate.qiskit.device import Device
 from qsurrogate.qiskit.jobs import Runner
-from qsurrogate.qiskit.journal import Journal
+from qsurrogate.qiskit.journal import Journal, Move
+from qsurrogate.qiskit.pool import MAX_SHOTS
+from qsurrogate.qiskit.report import Report, report
 from qsurrogate.qiskit.service import backend_of, service_of
-from qsurrogate.qiskit.templates import Edges
-from qsurrogate.spins import Sector
+from qsurrogate.qiskit.supply import Need, Supply
+from qsurrogate.spins import FullSpace, Sector
+
+if TYPE_CHECKING:
+    from qsurrogate import vmc
 
 DEFAULT_JOURNAL = "qsurrogate-jobs.sqlite"
 DEFAULT_SECONDS = 600
-_REHEARSED_STATES = 2**14
+RUN_SHOTS = 200_000  # about 90 seconds
+_KEPT_POOLS = 16
 
 
-class Estimate(NamedTuple):
-    qubits: int
-    depth: int
-    two_qubit_gates: int
-    jobs: int
-    shots: int
-    seconds: float  # on the device
+class _Memory(NamedTuple):
+    first: jax.Array  # the seed of the first move, which names the pool of a fixed model
+    last: jax.Array  # and that of the latest
+    steps: jax.Array  # in all
+    left: jax.Array
+    progress: Progress | None = None
+    means: jax.Array | None = None
 
 
-class Hardware(Proposal):
+class Hardware(Pooled):
     """`proposal`, run on a backend. Build it with `Hardware.of` or `HardwareTrotter`."""
 
     proposal: Layered
     device: Device = static()
+    choice: Choice = static()
+    run_shots: int | None = static()
 
     @classmethod
     def of(
@@ -59,6 +72,8 @@ class Hardware(Proposal):
         shots: int = 16,
         budget: Budget | None = None,
         journal: str | os.PathLike[str] | None = None,
+        block_size: int | None = None,
+        run_shots: int | None = RUN_SHOTS,
     ) -> Hardware:
         """Nothing is sent until the first move.
 
@@ -72,6 +87,9 @@ class Hardware(Proposal):
             budget: for all jobs in the journal. By default 600 seconds on a real device, and none on a simulator.
             journal: the file that keeps every job's shots. By default "qsurrogate-jobs.sqlite" for a real device;
                 a simulator's stay in memory.
+            block_size: how many spins a circuit acts on. By default 4 under `run_shots`, and else all.
+            run_shots: the allowance of a run in NetKet, `qs.vmc` or `qs.Sampler`, whose other moves are classical.
+                With None, or with `sweeps=0`, the device takes every move, and shots are bought as needed.
 
         Returns:
             A proposal for `qs.sample`, `qs.vmc.Setup.of` or `qs.netket.MetropolisQuantum`.
@@ -89,10 +107,19 @@ class Hardware(Proposal):
             raise InputError(f"`budget` must be a `qs.qiskit.Budget`, but is {budget!r}.")
         if check_count("shots", shots) > 10**5:
             raise InputError(f"`shots` may be 100000 at most, but is {shots}.")
+        if run_shots is not None and check_count("run_shots", run_shots) > MAX_SHOTS:
+            raise InputError(f"`run_shots` may be {MAX_SHOTS} at most, but is {run_shots}.")
+        choice = Choice(_checked_size(block_size), shorten=False, sparing=False)
         real = service_of(backend_of(backend)) is not None
         budget = budget or Budget(seconds=DEFAULT_SECONDS if real else None)
         runner = Runner(backend, Journal(journal or (DEFAULT_JOURNAL if real else None)), budget, twirl)
-        return cls(proposal, Device(runner, couplings == "native", shots), sector=proposal.sector)
+        return cls(
+            proposal,
+            Device(runner, couplings == "native", shots),
+            choice,
+            run_shots and int(run_shots),
+            sector=proposal.sector,
+        )
 
     @property
     def usage(self) -> Usage:
@@ -107,97 +134,182 @@ class Hardware(Proposal):
 
     def check(self, n: int) -> None:
         super().check(n)
-        if n > self.device.target.num_qubits:
-            raise InputError(f"{n} spins need as many qubits, but the backend has {self.device.target.num_qubits}.")
+        size, qubits = self.choice.options(n, 2)[-1][0], self.device.target.num_qubits
+        if size > qubits:
+            raise InputError(f"{size} spins need as many qubits, but the backend has {qubits}.")
+
+    def for_sampler(self, block_size: int | None, alone: bool) -> Hardware:
+        size, sparing = _checked_size(block_size) or self.choice.block_size, bool(self.run_shots) and not alone
+        return self.replace(choice=self.choice._replace(block_size=size, sparing=sparing))
 
     def _circuit(self, ising: Ising) -> Circuit:
         return self.proposal.replace(sector=self.sector).circuit(ising.quadratic())
 
+    def _blocks(self, ising: Ising) -> Blocks:
+        self.check(ising.n)
+        return designed(self.device, jax.device_get(self._circuit(ising)), self.choice, np.zeros(ising.n))
+
     def circuit(self, ising: Ising) -> Any:
         """The parameterised circuit that would be sent for `ising`."""
-        self.check(ising.n)
-        return self.device.program(self._circuit(ising)).circuit
+        return self.device.program(self._blocks(ising).circuit).circuit
 
     def estimate(self, ising: Ising, *, n_chains: int, n_steps: int) -> Estimate:
         """What `qs.sample` would cost. Nothing is sent.
 
-        Up to 2¹⁴ states the run is rehearsed without noise. Beyond, the figures are for a job at every step.
+        Up to 2¹⁴ states, or blocks of 8 spins, the run is rehearsed without noise. Beyond, every step counts a job.
+
+        Args:
+            ising, n_chains, n_steps: as for `qs.sample`.
+
+        Returns:
+            An `Estimate` of Python numbers.
+
+        Example:
+            >>> from qiskit_aer import AerSimulator
+            >>> HardwareTrotter(AerSimulator()).estimate(Ising.zeros(30), n_chains=4, n_steps=9).jobs
+            10
         """
         markov.metropolis.check_arguments(self, ising)
-        check_length(n_chains, n_steps, ising.n)
-        program, shots, space = self.device.program(self._circuit(ising)), self.device.shots, self.space(ising.n)
-        sizes = [n_chains * shots] * n_steps
-        if space.size <= _REHEARSED_STATES:
-            sizes, key, stand_in = [], jax.random.key(0), self.proposal.replace(sector=self.sector)
-            model = _seen(ising, program.template.shape.pairs)
+        return costs.of_chains(self.device, self._blocks(ising), ising, *check_length(n_chains, n_steps, ising.n))
 
-            def rehearse(seed: int, starts: np.ndarray) -> np.ndarray:
-                sizes.append(count := len(starts) * shots)
-                padded = np.resize(starts.repeat(shots, 0), (-(-count // 4096), 4096, ising.n))
-                keys = jax.random.split(jax.random.key(seed), len(padded))
-                ends = [_several(key, stand_in, model, part) for key, part in zip(keys, padded, strict=True)]
-                return np.concatenate(ends)[:count].reshape(len(starts), shots, -1)
+    def report(self, state: vmc.State | None = None) -> Report:
+        """What the device's proposals achieved, and the bias that its noise leaves. Nothing is sent.
 
-            run_ahead(key, rehearse, self.device.new_pool(), ising, space.random(key, n_chains), n_steps)
-        jobs = [(CALIBRATION_SHOTS, 0.0)] * self.device.runner.twirl + [(size, program.gate_seconds) for size in sizes]
-        seconds = math.fsum(job_seconds(self.device.runner.backend, *job) for job in jobs)
-        usage = Usage(len(jobs), sum(size for size, _ in jobs), seconds)
-        return Estimate(ising.n, program.circuit.depth(), program.circuit.num_nonlocal_gates(), *usage)
+        Args:
+            state: of a run in `qs.vmc`. By default the run or chains that last used this proposal, on their last φ.
+
+        Returns:
+            A `Report` of Python numbers.
+
+        Example:
+            >>> from qiskit_aer import AerSimulator
+            >>> HardwareTrotter(AerSimulator()).report().proposals
+            0
+        """
+        latest = self.device.latest
+        if state is not None:
+            if not (progress := getattr(getattr(state, "sampler", None), "progress", None)):
+                raise InputError("`state` must be the `qs.vmc.State` of a run whose proposal is on a device.")
+            latest = self._name(progress.name), state.sampler.ising
+        return report(self.device, *latest) if latest else Report()
+
+    def _name(self, words: Any) -> str:
+        return f"{np.asarray(words, '<u4').tobytes().hex()} {self.device!r}"
 
     def chains(self, key: jax.Array, ising: Ising, start: jax.Array, n_steps: int) -> Any:
-        fire = functools.partial(self.device.fire, jax.device_get(self._circuit(ising)))
-        return run_ahead(key, fire, self.device.new_pool(), ising, start, n_steps)
+        seed, spins, device = job_seed(key), np.asarray(start), self.device
+        circuit = jax.device_get(self._circuit(ising))
+        need = Need(self._name(seed), circuit, self.choice, None, None, len(spins) * n_steps)
+        with device.lock:
+            supply, device.latest = Supply(device, need, seed, spins), (need.run, ising)
+            record, accepted = run_ahead(key, supply.blocks, pool := supply.new_pool(), ising, spins, n_steps)
+            moved = int((np.diff(record, axis=1, prepend=spins[:, None]) != 0).any(2).sum())
+            device.runner.journal.put_move(supply.number, 0, Move(b"", -1, b"", pool.used.total(), moved))
+        return record, accepted
 
-    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> tuple[jax.Array, jax.Array]:
-        """The name of the run's pool of shots, which its first move sets, and the steps that are left."""
-        return jnp.zeros(2, jnp.uint32), jnp.int32(n_steps)
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> _Memory:
+        blank, steps = jnp.zeros(2, jnp.uint32), jnp.int32(n_steps)
+        return _Memory(blank, blank, steps, steps)
+
+    def in_run(self, memory: _Memory, progress: Progress, means: jax.Array) -> _Memory:
+        return memory._replace(progress=progress, means=means)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        device = self.device
+        seed = seed_of(key)
+        memory = memory._replace(first=jnp.where(memory.first.any(), memory.first, seed), last=seed)
+        models = jax.lax.stop_gradient((self._circuit(ising), ising))
+        ends = callback(self._on_host, spins.astype(jnp.int8), memory, *models)
+        return ends.astype(spins.dtype), memory._replace(left=jnp.maximum(memory.left - 1, 1))
 
-        def on_host(spins: np.ndarray, seed: Any, run: Any, steps: Any, circuit: Circuit) -> np.ndarray:
-            with device.lock:
-                if (seed == run).all():
-                    device.pools.pop(run.tobytes(), None)
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(circuit)):
-                    return spins
-                fire = functools.partial(device.fire, circuit)
-                return run_abreast(seed, fire, device.pool(run.tobytes()), spins, int(steps))
+    def _on_host(self, spins: np.ndarray, memory: Any, circuit: Circuit, ising: Ising) -> np.ndarray:
+        device, progress, sparing, left = self.device, memory.progress, self.choice.sparing, int(memory.left)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(circuit)):
+            return spins
+        step, demand = max(0, int(progress.step)) if progress else 0, len(spins) * int(memory.steps)
+        era, following = allowance.era(step, sparing) if progress else (None, 1)
+        name = self._name(progress.name if progress else memory.first)
+        need = Need(name, circuit, self.choice, self.run_shots if sparing else None, era, demand, memory.means)
+        angles = [
+            np.asarray(x).tobytes() for x in jax.tree.leaves(circuit.replace(phases=None) if progress else circuit)
+        ]
+        with device.lock:
+            device.latest = name, jax.tree.map(np.array, ising)
+            if sparing and progress.resting:
+                return spins
+            supply = device.supplies.pop(label := (name, need.setting(), era, *angles), None)
+            supply = supply or Supply(device, need, memory.last, spins)
+            device.supplies = dict([*device.supplies.items()][1 - _KEPT_POOLS :]) | {label: supply}
+            return supply.move(memory.last, spins, step, left, len(spins) * left + demand * (following - step - 1))
 
-        (run, steps), seed, rows = memory, seed_of(key), spins.astype(jnp.int8)
-        run, circuit = jnp.where(run.any(), run, seed), jax.lax.stop_gradient(self._circuit(ising))
-        ends = callback(on_host, rows, seed, run, steps, circuit)
-        return ends.astype(spins.dtype), (run, jnp.maximum(steps - 1, 1))
+    def observe(self, memory: Any, before: jax.Array, after: jax.Array) -> None:
+        def on_host(count: np.ndarray, seed: np.ndarray) -> np.ndarray:
+            with self.device.lock:
+                if count:
+                    self.device.runner.journal.accept(seed.astype("<u4").tobytes(), int(count))
+            return count
+
+        callback(on_host, (before != after).any(1).sum(dtype=jnp.int32), memory.last)
 
     def matrix(self, ising: Ising) -> jax.Array:
         """The matrix of the circuit with all couplings, on a device with no noise."""
         if self.device.native:
             raise InputError('With `couplings="native"` there is no matrix. Drop the couplings from the model instead.')
-        return self.proposal.replace(sector=self.sector).matrix(ising.quadratic())
+        with jax.ensure_compile_time_eval():
+            design = self.replace(proposal=_untraced(self.proposal))._blocks(
+                _dense(ising.n) if traced(ising) else ising
+            )
+        circuit, sites = self._circuit(ising).replace(layers=design.circuit.layers), design.sites
+        if sites.shape[1] == ising.n:
+            return costs.Fixed(circuit, sector=self.sector).matrix(ising)
+        states = self.space(ising.n).states()
+        total = jnp.zeros((), ising.dtype)
+        for block, part in zip(sites, Blocks.of(circuit, sites).ideal(), strict=True):
+            inner, outer = FullSpace(len(block)).index(states[:, block]), states.at[:, block].set(0).astype(jnp.float32)
+            total += jnp.where(outer @ outer.T == ising.n - len(block), part[inner[:, None], inner[None]], 0)
+        return total / len(sites)
 
 
-def _seen(ising: Ising, pairs: Edges) -> Ising:
-    """The model without what a circuit on `pairs` leaves out."""
-    first, second = np.array(pairs, int).reshape(-1, 2).T
-    kept = np.zeros((ising.n, ising.n))
-    kept[first, second] = kept[second, first] = 1
-    return Ising(ising.fields, ising.couplings * kept)
+def _checked_size(block_size: int | None) -> int | None:
+    return None if block_size is None else check_count("block_size", block_size, minimum=2)
 
 
-@jax.jit
-def _several(key: jax.Array, proposal: Layered, ising: Ising, spins: jax.Array) -> jax.Array:
-    """Outcomes for starts that repeat, with the circuit run once for each distinct one where its rows fit."""
+def _untraced(proposal: Layered) -> Layered:
+    return jax.tree.map(lambda leaf: np.ones(np.shape(leaf)), proposal)
 
-    def some(memory: Any, part: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        return proposal.move(part[0], ising, part[1], memory)[::-1]
 
-    parts = jax.random.split(key, len(spins) // 64), spins.reshape(-1, 64, ising.n)
-    return jax.lax.scan(some, proposal.prepare(ising, 64, len(parts[0])), parts)[1].reshape(spins.shape)
+def _dense(n: int) -> Ising:
+    return Ising(jnp.ones(n), 1 - jnp.eye(n))
+
+
+def estimate_run(setup: vmc.Setup, max_steps: int = 10_000) -> Estimate:
+    """The most that `qs.vmc.train` will ask of a device, with all its restarts. Nothing is sent.
+
+    Args:
+        setup: from `qs.vmc.Setup.of`, with a proposal that has an allowance of shots.
+        max_steps: as for `qs.vmc.train`.
+
+    Returns:
+        An `Estimate` of Python numbers. docs/hardware.md says what its totals leave out.
+
+    Example:
+        >>> import qsurrogate as qs
+        >>> from qiskit_aer import AerSimulator
+        >>> estimate_run(qs.vmc.Setup.of(qs.vmc.xxz(6, delta=1), qs.RBM(), HardwareTrotter(AerSimulator()))).jobs
+        9
+    """
+    hardware = setup.sampler.surveyor.moves.proposal if hasattr(setup, "sampler") else None
+    if not isinstance(hardware, Hardware) or not hardware.choice.sparing or not hardware.run_shots:
+        raise InputError(
+            "`setup` must have a proposal on a device, with `run_shots` and without `sweeps=0`. Only a `Budget` bounds "
+            "a run in which the device takes every move."
+        )
+    demand, blocks = setup.n_samples // device_count(), hardware._blocks(_dense(setup.hamiltonian.n))
+    return costs.of_run(hardware.device, blocks, hardware.run_shots, demand, check_count("max_steps", max_steps))
 
 
 def HardwareTrotter(
     backend: Any,
-    time: float = Trotter.time,
+    time: float | None = None,
     gamma: float = Trotter.gamma,
     dt: float = Trotter.dt,
     normalize: bool = Trotter.normalize,
@@ -205,5 +317,21 @@ def HardwareTrotter(
     sector: Sector | None = None,
     **options: Any,
 ) -> Hardware:
-    """`qs.proposals.Trotter` on a backend. `options` are those of `Hardware.of`."""
-    return Hardware.of(backend, Trotter(time, gamma, dt, normalize, sector=sector), **options)
+    """`qs.proposals.Trotter` on a backend.
+
+    Args:
+        backend, options: as for `Hardware.of`.
+        time: by default `Trotter`'s, cut to fewer layers and smaller blocks until half of the shots are free of error.
+        gamma, dt, normalize, sector: as for `Trotter`.
+
+    Returns:
+        A proposal for `qs.sample`, `qs.vmc.Setup.of` or `qs.netket.MetropolisQuantum`.
+
+    Example:
+        >>> from qiskit_aer import AerSimulator
+        >>> HardwareTrotter(AerSimulator(), time=1.2).circuit(Ising.random(jax.random.key(0), 3)).num_nonlocal_gates()
+        3
+    """
+    trotter = Trotter(Trotter.time if time is None else time, gamma, dt, normalize, sector=sector)
+    hardware = Hardware.of(backend, trotter, **options)
+    return hardware.replace(choice=hardware.choice._replace(shorten=time is None))

@@ -1,6 +1,7 @@
 """Sending jobs through Qiskit Runtime, each at most once: retries and recovery."""
 
 import contextlib
+import functools
 import hashlib
 import math
 import sqlite3
@@ -14,9 +15,10 @@ from qsurrogate._host import pause
 from qsurrogate.errors import DeviceError
 from qsurrogate.qiskit.budget import Account, Budget
 from qsurrogate.qiskit.journal import Entry, Journal
+from qsurrogate.qiskit.local import stand_in
+from qsurrogate.qiskit.placement import used_qubits
 from qsurrogate.qiskit.service import described, http_status, patiently
 
-MAX_SHOTS = 10**7
 _ATTEMPTS = 3
 _BILLING = (0, 2, 5, 10)  # seconds between looks at the bill of a job that failed
 
@@ -53,6 +55,7 @@ class Runner:
         self.account = Account(mode, journal, budget)
         self.backend, self.service = self.account.backend, self.account.service
         self._jobs: dict[str, Any] = {}  # by tag, those that have not been read yet
+        self._stand_in = functools.cache(functools.partial(stand_in, self.backend))
 
     def name(self, request: Request, setting: str) -> str:
         """Of the request in the journal. `setting` tells circuits apart."""
@@ -183,7 +186,10 @@ class Runner:
     def _submit(self, request: Request, tag: str, most: int | None) -> Any:
         from qiskit_ibm_runtime.executor_sampler import Sampler
 
-        sampler = Sampler(mode=self.mode)
+        local = (
+            not self.service and getattr(self.mode, "_active", True) and self._stand_in(used_qubits(request.circuit))
+        )
+        sampler = Sampler(mode=local or self.mode)
         sampler.options.environment.job_tags, sampler.options.max_execution_time = [tag], most
         if not self.service:
             sampler.options.simulator.seed_simulator = request.seed

@@ -19,6 +19,15 @@ _STEPS = (
         "most REAL)",
         "INSERT INTO charges SELECT tag, 'job', job, NULL, 0, 2, 2 FROM jobs",
     ],
+    [
+        "CREATE TABLE pools (pool INTEGER PRIMARY KEY, run TEXT, setting TEXT, era INTEGER, circuit TEXT)",
+        "CREATE INDEX pools_of_run ON pools (run)",
+        "CREATE TABLE lots (pool INTEGER, number INTEGER, seed INTEGER, starts BLOB, shots INTEGER, request TEXT, "
+        "UNIQUE (pool, number))",
+        "CREATE TABLE moves (pool INTEGER, number INTEGER, seed BLOB, period INTEGER, starts BLOB, proposals INTEGER, "
+        "accepted INTEGER, UNIQUE (pool, number))",
+        "CREATE INDEX moves_of_seed ON moves (seed)",
+    ],
 )
 FORMAT = len(_STEPS)
 
@@ -41,6 +50,16 @@ class Charge(NamedTuple):
     estimate: float
     seconds: float  # as the service reports them, and until then the estimate
     most: float | None  # that the service may come to bill; None once `seconds` is final
+
+
+class Move(NamedTuple):
+    """One draw from a pool, for many chains."""
+
+    seed: bytes
+    period: int  # of the allowance, counted within the pool; -1 if there is none
+    starts: bytes
+    proposals: int
+    accepted: int
 
 
 class Journal:
@@ -122,3 +141,45 @@ class Journal:
 
     def calibrated(self, request: str, qubits: str, time: float) -> None:
         self.file.execute("INSERT OR REPLACE INTO calibrations VALUES (?, ?, ?)", (request, qubits, time))
+
+    def has_unnamed_jobs(self) -> bool:
+        """Whether any job is of format 1, which kept no circuits."""
+        return bool(self.file.execute("SELECT 1 FROM charges WHERE kind = 'job' AND estimate = 0").fetchone())
+
+    def pools(self, run: str) -> list[tuple[int, str, int | None, str]]:
+        return self.file.execute("SELECT pool, setting, era, circuit FROM pools WHERE run = ?", (run,)).fetchall()
+
+    def add_pool(self, run: str, setting: str, era: int | None, circuit: str) -> int:
+        row = self.file.execute("INSERT INTO pools VALUES (NULL, ?, ?, ?, ?)", (run, setting, era, circuit))
+        return row.lastrowid or 0
+
+    def lots(self, pool: int) -> list[tuple[int, bytes, int, bool]]:
+        """The seed, starts and shots of each that has a job, and whether that has been read."""
+        query = "SELECT seed, starts, shots, bits NOT NULL FROM lots JOIN jobs USING (request) WHERE pool = ?"
+        return self.file.execute(f"{query} ORDER BY number", (pool,)).fetchall()
+
+    def put_lot(self, pool: int, number: int, seed: int, starts: bytes, shots: int, request: str) -> None:
+        row = pool, number, seed, starts, shots, request
+        self.file.execute("INSERT OR REPLACE INTO lots VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def moves(self, pool: int) -> list[Move]:
+        return [Move(*x[2:]) for x in self.file.execute("SELECT * FROM moves WHERE pool = ? ORDER BY number", (pool,))]
+
+    def put_move(self, pool: int, number: int, move: Move) -> None:
+        self.file.execute("INSERT OR REPLACE INTO moves VALUES (?, ?, ?, ?, ?, ?, ?)", (pool, number, *move))
+
+    def accept(self, seed: bytes, count: int) -> None:
+        latest = "SELECT max(rowid) FROM moves WHERE seed = ?"
+        self.file.execute(f"UPDATE moves SET accepted = ? WHERE rowid = ({latest})", (count, seed))
+
+    def forget_moves(self, pool: int, first: int) -> None:
+        self.file.execute("DELETE FROM moves WHERE pool = ? AND number >= ?", (pool, first))
+
+    def last_moved(self, run: str) -> int | None:
+        """The pool of the run's latest move."""
+        query = "SELECT pool FROM moves JOIN pools USING (pool) WHERE run = ? ORDER BY moves.rowid DESC LIMIT 1"
+        return (self.file.execute(query, (run,)).fetchone() or [None])[0]
+
+    def copy(self, path: str | os.PathLike[str]) -> None:
+        with contextlib.closing(sqlite3.connect(path)) as file:
+            self.file.backup(file)

@@ -1,6 +1,8 @@
 """Placing a circuit on a device, with no swaps."""
 
 import itertools
+import math
+from collections.abc import Callable
 from typing import Any
 
 from qiskit import QuantumCircuit, transpile
@@ -13,15 +15,42 @@ from qsurrogate.qiskit.templates import Edges
 _DEAD = 0.5  # an error from which a coupler counts as broken. Devices list such with an error of 1
 
 
-def _working(target: Any) -> Any:
-    """The target without its dead couplers."""
-    kept = Target(num_qubits=target.num_qubits)
+def restricted(target: Any, keep: Callable[[Any, float], bool]) -> Any:
+    """The target with the gates whose qubits and error pass `keep`."""
+    kept = Target(num_qubits=target.num_qubits, dt=target.dt, qubit_properties=target.qubit_properties)
     for name in target.operation_names:
         operation, places = target.operation_from_name(name), target[name]
         if not isinstance(operation, type):  # Control flow is listed by its class.
-            live = {at: x for at, x in places.items() if len(at or ()) != 2 or ((x and x.error) or 0) < _DEAD}
-            kept.add_instruction(operation, live, name)
+            kept.add_instruction(operation, {at: x for at, x in places.items() if keep(at or (), _error(x))}, name)
     return kept
+
+
+def _error(properties: Any) -> float:
+    return (properties and properties.error) or 0.0
+
+
+def _working(target: Any) -> Any:
+    """The target without its dead couplers."""
+    return restricted(target, lambda at, error: len(at) != 2 or error < _DEAD)
+
+
+def least_error(target: Any) -> float:
+    """Among the gates on two qubits."""
+    gates = (item for name in target.operation_names for item in target[name].items())
+    return min((_error(properties) for at, properties in gates if len(at or ()) == 2), default=0.0)
+
+
+def error_free(circuit: QuantumCircuit, target: Any) -> float:
+    """The chance that no gate and no readout of a compiled circuit fails, by the errors that the target lists."""
+    return math.prod(1 - _error(target[name].get(places)) for name, places in _placed(circuit))
+
+
+def _placed(circuit: QuantumCircuit) -> list[tuple[str, tuple[int, ...]]]:
+    return [(item.name, tuple(circuit.find_bit(qubit).index for qubit in item.qubits)) for item in circuit.data]
+
+
+def used_qubits(circuit: QuantumCircuit) -> frozenset[int]:
+    return frozenset(qubit for _, places in _placed(circuit) for qubit in places)
 
 
 def embedding(target: Any, n: int, links: Edges) -> list[int] | None:
@@ -64,8 +93,7 @@ def compiled(circuit: QuantumCircuit, target: Any, qubits: list[int]) -> Quantum
         )
     except TranspilerError as error:
         raise InputError(f"The circuit cannot be compiled for this backend: {error.message}") from error
-    used = {(item.name, tuple(result.find_bit(qubit).index for qubit in item.qubits)) for item in result.data}
-    for name, places in used:
+    for name, places in set(_placed(result)):
         if not target.instruction_supported(name, places):
             raise InputError(f"The backend has no gate {name} on the qubits {places}.")
     return result

@@ -121,7 +121,7 @@ class Template:
         scales = 2 * (np.append(0, circuit.scales) if shape.scheduled else np.ones(1))[:, None]
         first, second = np.array(shape.pairs, int).reshape(-1, 2).T
         fields = scales * (c * np.asarray(model.fields))[:, None]
-        couplings = scales * (c[:, first] * c[:, second] * np.asarray(model.couplings)[first, second])[:, None]
+        couplings = scales * (c[:, first] * c[:, second] * np.asarray(model.couplings)[..., first, second])[:, None]
         terms = [float(model.weights[at]) * c[:, term].prod(1) for at, term in enumerate(shape.terms)]
         turns = np.zeros_like(couplings)
         if shape.fractional:
@@ -160,5 +160,6 @@ def _in_rounds(n: int, edges: Edges) -> list[tuple[int, ...]]:
 
 
 def coupled(couplings: Any) -> Edges:
-    """The pairs whose coupling is not zero."""
-    return tuple(map(tuple, np.argwhere(np.triu(np.asarray(couplings))).tolist()))
+    """The pairs whose coupling is not zero, in any of the models along a leading axis."""
+    present = np.reshape(couplings, (-1, *np.shape(couplings)[-2:])).any(0)
+    return tuple(map(tuple, np.argwhere(np.triu(present)).tolist()))

@@ -15,12 +15,13 @@ from qsurrogate._checks import check_count, check_finite, check_range, checked_e
 from qsurrogate._host import own_errors
 from qsurrogate._promotion import product, promoted
 from qsurrogate._pytree import Pytree, static
-from qsurrogate._random import quick_key, standard_key
+from qsurrogate._random import quick_key, seed_of, standard_key
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.chains import check_length
 from qsurrogate.markov.sharding import on_each_device, shard, whole_shares
 from qsurrogate.proposals import Proposal, Sweep
+from qsurrogate.proposals.base import Pooled, Progress
 from qsurrogate.proposals.block import sized
 from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.sampling import constants, explorers, peaks
@@ -67,6 +68,13 @@ class State(NamedTuple):
     tally: Tally  # of the present batch
     steps: jax.Array  # taken in it; negative while burn-in is owed
     restarted: jax.Array  # whether it followed an abrupt change
+    progress: Progress | None = None  # for a `Pooled` proposal
+
+    def resting(self, resting: bool) -> State:
+        """For batches that only measure, or that no longer do."""
+        if not (progress := self.progress):
+            return self
+        return self._replace(progress=progress._replace(resting=progress.resting & False | resting))
 
     @property
     def ising(self) -> Ising:
@@ -126,7 +134,7 @@ class Sampler(Pytree):
             structure: sparse, tied or higher-order coefficients for φ.
             surrogate: a fixed Ising model to use instead of a fitted one.
             sweeps: fixes the classical sweeps in a run. With 0, every move is one step of `proposal`.
-            block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
+            block_size: how many spins a circuit acts on. If it is simulated, all up to 512 states, and else 8.
             n_scouts: how many private chains supply the fit.
             effort: multiplies the moves between two samples.
             second_test: if false, the chains sample φ itself and the weights are κ, as in the paper.
@@ -156,7 +164,7 @@ class Sampler(Pytree):
         if proposal is None and block_size is not None:
             raise InputError("`block_size` needs a `proposal` that is a circuit.")
         if proposal is not None:
-            proposal = sized(proposal, n, sector, block_size)
+            proposal = sized(proposal, n, sector, block_size, alone=sweeps == 0)
             markov.metropolis.check_arguments(proposal, Ising.zeros(n))
             if proposal.sector != sector:
                 raise InputError(f"In this space the proposal needs `sector={sector}`.")
@@ -226,8 +234,10 @@ class Sampler(Pytree):
             Findings(*[zero] * len(Findings._fields)),
             jnp.bool(False),
         )
+        pooled, no = isinstance(self.surveyor.moves.proposal, Pooled), jnp.bool(False)
+        progress = Progress(seed_of(key), jnp.int32(-1), no) if pooled else None
         return State(
-            blank(self.n_chains), survey, Trail.blank(), Tally.zeros(self.n_chains), jnp.int32(0), jnp.bool(False)
+            blank(self.n_chains), survey, Trail.blank(), Tally.zeros(self.n_chains), jnp.int32(0), no, progress
         )
 
     @own_errors()
@@ -274,17 +284,22 @@ class Sampler(Pytree):
         survey = self.surveyor.survey(survey_key, log_density, survey, abrupt, jnp.int32(adapt) * constants.EXPLORING)
         # Without the second test, every refit changes what the chains sample.
         owed = jnp.where(abrupt | self.reset_chains, -constants.BURN_IN, jnp.minimum(state.steps, self.second_test - 1))
-        state = State(chains, survey, trail, Tally.zeros(self.n_chains), owed.astype(jnp.int32), abrupt)
+        if progress := state.progress:
+            progress = progress._replace(step=progress.step + jnp.int32(adapt & ~progress.resting))
+        state = State(chains, survey, trail, Tally.zeros(self.n_chains), owed.astype(jnp.int32), abrupt, progress)
         return state, self.memory(state, steps)
 
     def memory(self, state: State, steps: int) -> Any:
         """What the proposal keeps between moves, for each device. It holds until φ changes."""
 
-        def prepare(_: jax.Array, spins: jax.Array, chain: tuple[Proposal, Ising]) -> Any:
-            return jax.tree.map(lambda leaf: leaf[None], markov.init(*chain, spins, steps).memory)
+        def prepare(_: jax.Array, spins: jax.Array, shared: tuple[Any, ...]) -> Any:
+            proposal, ising, run = shared
+            memory = markov.init(proposal, ising, spins, steps).memory
+            return jax.tree.map(lambda leaf: leaf[None], proposal.in_run(memory, *run) if run else memory)
 
-        proposal = self.surveyor.moves.proposal
-        return proposal and on_each_device(prepare, jax.random.key(0), state.chains.spins, (proposal, state.ising))
+        run = state.progress and (state.progress, state.survey.scouts.spins.mean(0, jnp.float32))
+        shared = (proposal := self.surveyor.moves.proposal), state.ising, run
+        return proposal and on_each_device(prepare, jax.random.key(0), state.chains.spins, shared)
 
     def _plan(self, state: State) -> tuple[Guide, Rates]:
         """The guide and the rates for a sample, after the user's options."""

@@ -107,7 +107,12 @@ class Runner:
         guess, variables = None if (number := search.rival()) is None else rivals[number], run.best
         if kind not in ("retry", "close"):
             variables = another_start(key, self.setup, self.variables, run.best, kicks, guess, search.now.target)
-        return run._replace(state=unsettled(key, self.setup, on_mesh(variables)), search=search)
+        return run._replace(state=self._afresh(key, run, on_mesh(variables)), search=search)
+
+    def _afresh(self, key: jax.Array, run: Run, variables: Any) -> State:
+        """With new chains and a uniform φ, but in the same run."""
+        state = unsettled(key, self.setup, variables)
+        return state._replace(sampler=state.sampler._replace(progress=run.state.sampler.progress))
 
     def concluded(self, run: Run, challenger: bool) -> Run:
         """With the outcome of the present attempt, whose state is verified unless it is a `challenger` that lost."""
@@ -126,7 +131,7 @@ class Runner:
 
     def _verified(self, run: Run, variables: Any, optimizer: Any = None) -> tuple[Verified, State]:
         key = jax.random.fold_in(self.keys["verify"], run.done)
-        state = unsettled(key, self.setup, variables)._replace(power=run.state.power, memory=run.state.memory)
+        state = self._afresh(key, run, variables)._replace(power=run.state.power, memory=run.state.memory)
         found, sampler = verify(key, self.setup.replace(pull=self.pull), state, run.search.spreads[0])
         here = variables, state.optimizer if optimizer is None else optimizer, sampler
         return found, state._replace(optimizer=here[1], sampler=sampler, variables=variables, fallback=here)

@@ -72,13 +72,14 @@ class Batch(NamedTuple):
 
 
 def draws(
-    key: jax.Array, setup: Any, state: Any, count: int, adapt: bool = True
+    key: jax.Array, setup: Any, state: Any, count: int, adapt: bool = True, training: bool = False
 ) -> Iterator[tuple[Batch, sampling.State]]:
     """Successive batches of a run's `state`, each with the sampler's next state.
 
-    φ adapts in the first alone, and only if `adapt`, so that all weights share one scale.
+    φ adapts in the first alone, and only if `adapt`, so that all weights share one scale. A device's
+    allowance of shots goes to `training` alone, so its noise stays out of measurements.
     """
-    setup, sampler, memory = setup.for_drawing(), state.sampler, state.memory
+    setup, sampler, memory = setup.for_drawing(), state.sampler.resting(not training), state.memory
     for number in range(count):
         own = jax.random.fold_in(key, number) if number else key
         with own_errors():

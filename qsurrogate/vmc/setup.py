@@ -80,7 +80,7 @@ class Setup(Pytree):
             proposal: a step of it, such as a circuit, goes into each sample.
             sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
                 With 0 the proposal works alone.
-            block_size: how many spins a simulated circuit acts on. By default all up to 512 states, and else 8.
+            block_size: how many spins a circuit acts on. If it is simulated, all up to 512 states, and else 8.
             n_samples: in a batch, rounded up to a multiple of `n_chains`; by default 1,024. A step takes one batch.
             max_samples: up to which `train` takes more batches in a step, if the noise demands. By default 16,384,
                 unless `n_samples` is given, which then stays fixed. A `Backflow` gains more from more steps, and keeps

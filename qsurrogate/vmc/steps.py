@@ -114,7 +114,7 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
     variables = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), variables)  # A Python number is weakly typed.
     psi, crowded = setup.wavefunction(variables), setup.hamiltonian.space.size <= 16 * setup.n_samples
     power = (LOWEST_POWER if crowded or setup.thins else 2) if setup.target.power is None else setup.target.power
-    start = (variables, setup.optimizer.init(psi), setup.sampler.init(chain_key, psi))
+    start = (variables, setup.optimizer.init(psi), _named(setup, setup.sampler.init(chain_key, psi)))
     watched = replicated(start[2].chains.spins[np.arange(watch.PLACES) % setup.n_chains])
     return State(
         *start,
@@ -125,6 +125,16 @@ def _blank(key: jax.Array, setup: Setup, variables: Any) -> State:
         watched,
         blank_memory(setup.hamiltonian) if setup.thins else None,
     )
+
+
+def _named(setup: Setup, sampler: sampling.State) -> sampling.State:
+    """Runs with one key share a device's shots only if their Hamiltonians agree to three digits."""
+    if not (progress := sampler.progress):
+        return sampler
+    diagonal, _, elements = setup.hamiltonian.split(sampler.chains.spins[:8])
+    sizes = jnp.stack([jnp.std(diagonal) + abs(diagonal).mean(), abs(elements).sum()]).astype(jnp.float32)
+    # An irrational factor keeps round numbers away from the edges of the rounding.
+    return sampler._replace(progress=progress._replace(name=progress.name ^ ((sizes * np.e).view(jnp.uint32) >> 12)))
 
 
 def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batches: int = 1) -> tuple[State, Info]:
@@ -148,7 +158,7 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batche
         >>> round(float(info.energy), 2)
         -8.0
     """
-    parts, samplers = zip(*draws(key, setup, state, check_count("batches", batches)), strict=True)
+    parts, samplers = zip(*draws(key, setup, state, check_count("batches", batches), training=True), strict=True)
     return _update(key, setup, state, joined(parts) if batches > 1 else parts[0], samplers[-1], scale)
 
 
@@ -173,6 +183,7 @@ def _update(
     # A step of Fubini-Study length d changes the energy by about 2d standard deviations at most.
     ceiling = energy.mean + 2 * jnp.sqrt(energy.variance) + 5 * energy.error + 1e-6 * jnp.abs(energy.mean)
     variables, optimizer, sampler = optax.tree.where(sound, ahead, state.fallback)
+    sampler = sampler._replace(progress=ahead[2].progress)
     variables, optimizer = replicated((variables, optimizer))  # so that one process can save them
     # After a collapse, the samples show where it was.
     culprits = batch.distinct.spins[batch.distinct.places.ravel()[np.arange(watch.PLACES // 2) % setup.n_samples]]

@@ -15,7 +15,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 import qsurrogate as qs
 from qsurrogate.errors import BudgetError, InputError
 from qsurrogate.qiskit import Budget, HardwareTrotter
-from qsurrogate.qiskit.pool import Pool
+from qsurrogate.qiskit.pool import Lot, Pool
 
 ISING = instance(3, scale=0.7)
 
@@ -49,12 +49,13 @@ def test_a_hundred_chains_need_few_jobs():
 
 
 def test_each_shot_is_used_once():
-    serials, pool, spins = iter(range(10**6)), Pool(4, 10**6), np.ones((3, 2), np.int8)
+    serials, starts = iter(range(10**6)), np.ones((3, 2), np.int16)
 
-    def fire(seed, starts):
-        return np.array([[divmod(next(serials), 100) for _ in range(4)] for _ in starts], np.int8)
+    def fire(lot):
+        return lot, np.array([[divmod(next(serials), 100) for _ in range(4)] for _ in lot.starts], np.int16)
 
-    taken = [qs.qiskit.chains.run_abreast(np.array([step]), fire, pool, spins, 50) for step in range(50)]
+    pool = Pool(fire, 4)
+    taken = [pool.serve(np.random.default_rng(step), starts, 150) for step in range(50)]
     assert len(np.unique(np.concatenate(taken), axis=0)) == 150
 
 
@@ -72,7 +73,9 @@ def test_twirling_removes_most_of_the_bias(key):
     for twirl, rows in ((False, 8), (True, 96)):
         starts = np.repeat(np.arange(4), rows * 2048)
         proposal = quick(noisy(), twirl=twirl, shots=2048)
-        ends = proposal.device.fire(proposal.proposal.circuit(ising), 0, np.asarray(space.spins(starts[::2048])))
+        blocks = proposal._blocks(ising)
+        lot = Lot(0, blocks.starts(np.asarray(space.spins(starts[::2048])), np.zeros(4 * rows, int)), 2048)
+        ends = proposal.device.fire(blocks, lot)[..., 1:]
         counts = np.zeros((4, 4))
         np.add.at(counts, (starts, space.index(ends.reshape(-1, 2))), 1 / (rows * 2048))
         stationary = qs.markov.stationary_distribution(qs.markov.metropolis.tested(counts, ising.energies()))
@@ -114,7 +117,8 @@ def test_netket_trains_through_a_noisy_fake_device():
     )
     psi = state.to_array()
     assert psi @ hamiltonian.to_dense() @ psi == pytest.approx(-np.sqrt(5), rel=2e-3)
-    assert 15 <= proposal.usage.jobs <= 60
+    assert 3 <= proposal.usage.jobs < 15  # The pool outlasts each refit.
+    assert proposal.report().proposals > 15 * 256
 
 
 def test_a_budget_stops_a_run_that_can_go_on(key, tmp_path):
@@ -140,12 +144,20 @@ def test_a_budget_stops_training_with_a_checkpoint(key, tmp_path):
     setup = qs.vmc.Setup.of(qs.vmc.xxz(2, 1), qs.RBM(), proposal, n_samples=16)
     with pytest.raises(BudgetError):
         qs.vmc.train(key, setup, checkpoint=tmp_path)
-    proposal.set_budget(Budget(jobs=25))
+    proposal.set_budget(Budget(jobs=3))
     with pytest.raises(BudgetError):
         qs.vmc.train(key, setup, checkpoint=tmp_path)
     assert list(tmp_path.glob("step_*"))
     proposal.set_budget(Budget())
-    assert qs.vmc.train(key, setup, checkpoint=tmp_path, max_steps=30).energy.mean == pytest.approx(-6, abs=0.01)
+    proposal.device.supplies.clear()  # as in a new process
+    resumed = qs.vmc.train(key, setup, checkpoint=tmp_path, max_steps=30)
+    assert resumed.energy.mean == pytest.approx(-6, abs=0.01)
+    usage = proposal.usage
+    assert usage == pytest.approx(qs.qiskit.estimate_run(setup, 30)[3:6])
+    np.testing.assert_array_equal(qs.vmc.train(key, setup, max_steps=30).history["energy"], resumed.history["energy"])
+    assert proposal.usage == usage
+    qs.vmc.train(key, setup.replace(hamiltonian=qs.vmc.xxz(2, 1.1)), max_steps=1)
+    assert proposal.report().proposals < proposal.report(resumed.state).proposals
 
 
 def test_bad_input_names_its_cause(key, tmp_path):
@@ -156,6 +168,11 @@ def test_bad_input_names_its_cause(key, tmp_path):
         (lambda: quick(journal=tmp_path / "other"), "no journal"),
         (lambda: quick(journal=tmp_path / "text"), "cannot hold"),
         (lambda: quick(couplings="some"), "native"),
+        (lambda: quick(run_shots=0), "run_shots"),
+        (lambda: quick(block_size=1), "block_size"),
+        (lambda: quick().report(key), "State"),
+        (lambda: qs.qiskit.estimate_run(qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), quick(), sweeps=0)), "every move"),
+        (lambda: qs.qiskit.estimate_run(qs.vmc.Setup.of(qs.vmc.xxz(4, 1), qs.RBM(), quick(run_shots=9))), "at least"),
         (lambda: Budget(jobs=-1), "at least 0"),
         (lambda: qs.propose(key, quick(FakeManilaV2()), instance(6), np.ones((1, 6))), "backend has 5"),
     ]:

@@ -19,7 +19,7 @@ from helpers import DATA, instance
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
-from runtime_service import SECRET, Cloud, Killed, refusal
+from runtime_service import SECRET, Cloud, Killed, kill_at_random, refusal
 
 import qsurrogate as qs
 from qsurrogate import _host
@@ -133,17 +133,6 @@ def test_a_failure_is_survived_or_explained_and_loses_no_shot(name, tmp_path):
     # Nobody knows what a deleted job cost, so the most that it could have is counted.
     assert proposal.usage.seconds > cloud.billed() if name == "deleted" else proposal.usage.seconds == cloud.billed()
     assert b"secret" not in (tmp_path / "qsurrogate-jobs.sqlite").read_bytes()
-
-
-def kill_at_random(cloud, rng):
-    """Before or after any request to the service."""
-    countdown = itertools.count(-rng.integers(50))
-
-    def hook(_):
-        if next(countdown) >= 0:
-            raise Killed
-
-    cloud.before = cloud.after = hook
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -135,11 +135,19 @@ def test_gaps_far_below_unit_temperature(capsys):
     assert rows["K Wolff"]["gap"][0] < 1 / 64
 
 
-def test_a_backend_is_estimated_and_budgeted(capsys):
-    words = [*SMALL[:6], "--backend", "fake_manila"]
-    assert result(capsys, *words, "--estimate")["two_qubit_gates"] == 13 * 15
-    assert main([*words, "--budget", "1", "--mode", "batch"]) == 3
+def test_a_backend_is_estimated_and_budgeted(capsys, tmp_path):
+    cost = result(capsys, "run", "lih", "--backend", "fake_fez", "--estimate")
+    assert cost["two_qubit_gates"] > 0 and cost["error_free"] > 0.3
+    assert cost["total_jobs"] <= 20 and cost["total_seconds"] <= 120
+    words = ["run", "xxz", "--sites", "2", "--samples", "64", "--backend", "fake_manila", "--shots", "2000"]
+    cost = result(capsys, *words, "--estimate")
+    assert main([*words, "--budget", "9", "--mode", "batch"]) == 3
     assert "past the budget" in capsys.readouterr().err
+    (folder,) = tmp_path.glob("qsurrogate-*")
+    device = result(capsys, *words, "--checkpoint", str(folder))["device"]
+    for name in ("jobs", "shots", "seconds"):
+        assert device[name] <= cost[f"total_{name}"] < 1.3 * device[name]
+    assert device["proposals"] > 500 and 0 < device["accepted"] < 1 and device["bias"] < 0.2
 
 
 @pytest.mark.parametrize(
