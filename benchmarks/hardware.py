@@ -1,9 +1,12 @@
 """Jobs, shots, gates and bias of `HardwareTrotter`, on local simulators. No real device is contacted.
 
-python benchmarks/hardware.py [jobs | gates | bias ...]
+python benchmarks/hardware.py [jobs | gates | bias | runs | gain ...]
 """
 
+import json
+import subprocess
 import sys
+import time
 
 import jax
 import numpy as np
@@ -76,9 +79,56 @@ def bias(n=3, shots=4096):
         print_row(decay, "{}, {}".format(*misread), *distances, distances[0] / distances[1])
 
 
+def command(*words):
+    done = subprocess.run(
+        [sys.executable, "-m", "qsurrogate", "run", *words, "--json"], capture_output=True, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def runs():
+    """Whole runs of the command, each beside the same run with classical sweeps alone."""
+    names = "estimate: jobs, seconds", "jobs, seconds", "error-free", "proposals", "accepted", "bias, floor"
+    print_header("run", *names, "wall seconds", "steps; classical", "Ha above exact; classical")
+    for system, seed in ("lih", 0), ("lih", 1), ("h2o", 0):
+        words = system, "--seed", str(seed)
+        cost, began = command(*words, "--backend", "fake_fez", "--estimate"), time.perf_counter()
+        found = command(*words, "--backend", "fake_fez")
+        wall, device, both = (
+            time.perf_counter() - began,
+            found["device"],
+            (found, command(*words, "--proposal", "classical")),
+        )
+        print_row(
+            f"{system}, seed {seed}",
+            "{total_jobs}, {total_seconds}".format(**cost),
+            "{jobs}, {seconds:.1f}".format(**device),
+            *(device[name] for name in ("error_free", "proposals", "accepted")),
+            "{bias:.4f}, {bias_floor:.4f}".format(**device),
+            wall,
+            "; ".join(str(run["steps"]) for run in both),
+            "; ".join(f"{run['variational_energy'] - run['exact_energy']:.0e}" for run in both),
+        )
+
+
+def gain():
+    """The correlation of log |ψ| between successive samples of trained LiH, with a move of FakeFez in each or none."""
+    key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.chemistry.lih().hamiltonian(), qs.RBM(2))
+    variables = qs.vmc.train(key, setup, restarts=0).variables
+    print_header("moves", "correlation", "standard error")
+    for name, proposal in {
+        "sweeps": None,
+        "and the device": HardwareTrotter(FakeFez(), run_shots=None, shots=256),
+    }.items():
+        sampler = qs.Sampler.of(setup.log_psi, setup.hamiltonian.space, proposal, power=0.6)
+        spins = sampler.sample(key, sampler.init(key, variables), variables, 2**15)[0].spins
+        sizes = np.reshape(setup.log_psi(variables, spins.reshape(-1, spins.shape[2])).real, spins.shape[:2])
+        print_row(name, np.corrcoef(sizes[:, 1:].ravel(), sizes[:, :-1].ravel())[0, 1], sizes.size**-0.5)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine("qiskit", "qiskit-aer", "qiskit-ibm-runtime")
-    for part in sys.argv[1:] or ["jobs", "gates", "bias"]:
+    for part in sys.argv[1:] or ["jobs", "gates", "bias", "runs", "gain"]:
         globals()[part]()
         print()

@@ -28,7 +28,7 @@ COMMANDS = [
     "run xxz --sites 1024 --alpha 64",
     "run xxz --samples 1000000000",
     "run tfim --sites 1024 --samples 4000000 --model rbm",
-    "run xxz --sites 500 --backend fake_fez",
+    "run xxz --sites 500 --backend fake_fez --shots 100",
     *(f"run {name}" for name in FILES),
     "run chain.xyz --basis cc-pvtz --active 4",
     "scan lih --samples 1000000000",

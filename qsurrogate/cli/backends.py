@@ -93,8 +93,11 @@ def _opened(backend: object, mode: str | None) -> Iterator[object]:
 def estimate(options: argparse.Namespace, setup: vmc.Setup) -> dict[str, float]:
     """Says what the whole run can cost at most, and returns that."""
     from qsurrogate.qiskit import estimate_run
+    from qsurrogate.qiskit.budget import idle_seconds
 
     cost = estimate_run(setup, options.max_steps)
+    if options.estimate and options.mode == "session" and options.backend.startswith("ibm_"):  # None was opened.
+        cost = cost._replace(seconds=cost.seconds + idle_seconds(cost.jobs))
     print(
         f"estimate for the whole run: at most {cost.jobs} jobs, {cost.shots} shots and {math.ceil(cost.seconds)} "
         f"device seconds, with {cost.two_qubit_gates} gates between {cost.qubits} qubits and {cost.error_free:.0%} of "

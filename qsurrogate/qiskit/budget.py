@@ -53,6 +53,11 @@ def job_seconds(backend: Any, shots: int, gate_seconds: float) -> float:
     return _JOB_SECONDS + shots * (_SHOT_SECONDS + delay + gate_seconds)
 
 
+def idle_seconds(jobs: int) -> float:
+    """What a session's clock may add to its jobs."""
+    return jobs * _IDLE
+
+
 class Account:
     def __init__(self, mode: Any, journal: Journal, budget: Budget) -> None:
         from qiskit_ibm_runtime import Batch, Session

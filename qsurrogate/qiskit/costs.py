@@ -11,7 +11,7 @@ from qsurrogate.ising import Ising
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.qiskit import allowance
 from qsurrogate.qiskit.blocks import Blocks
-from qsurrogate.qiskit.budget import job_seconds
+from qsurrogate.qiskit.budget import idle_seconds, job_seconds
 from qsurrogate.qiskit.chains import run_ahead
 from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
 from qsurrogate.qiskit.pool import Lot, Pool
@@ -65,6 +65,7 @@ def _total(device: Device, blocks: Blocks, sizes: list[int]) -> Estimate:
     jobs = [(CALIBRATION_SHOTS, 0.0)] * (runner.twirl and bool(sizes)) + [(x, program.gate_seconds) for x in sizes]
     bills = (job_seconds(runner.backend, *job) for job in jobs)
     seconds = math.fsum(map(math.ceil, bills) if runner.service else bills)  # The service bills whole seconds.
+    seconds += idle_seconds(len(jobs)) if runner.account.session else 0
     size = len(program.qubits), program.circuit.depth(), program.circuit.num_nonlocal_gates()
     return Estimate(*size, len(jobs), sum(shots for shots, _ in jobs), seconds, program.error_free)
 
