@@ -8,8 +8,8 @@ import pathlib
 import subprocess
 import sys
 
-NAMES = """circuit sampler hard frustrated ablation netket_runs ground_states molecules verdicts training deep_step race
-proposals hardware walks interfaces growth limits"""
+NAMES = """circuit sampler spaces hard frustrated ablation netket_runs ground_states molecules verdicts training
+deep_step race proposals hardware walks interfaces growth limits"""
 
 if __name__ == "__main__":
     failures = 0

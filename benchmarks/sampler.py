@@ -32,7 +32,7 @@ BUDGET = 4  # seconds of sampling for each measure of autocorrelation, unless th
 def observables(state, hamiltonian, graph, samples):
     """Local energy, nearest-neighbour correlation and squared order parameter, each (chains, steps)."""
     edges = np.array(graph.edges())
-    spins = 1.0 - 2 * np.asarray(state.hilbert.states_to_local_indices(samples))
+    spins = state.hilbert.local_size - 1.0 - 2 * np.asarray(state.hilbert.states_to_local_indices(samples))
     signs = (-1) ** np.asarray(graph.distances()[0]) if state.hilbert.constrained else np.ones(graph.n_nodes)
     found = [(spins[..., edges[:, 0]] * spins[..., edges[:, 1]]).mean(-1), (spins @ signs) ** 2]
 
@@ -81,10 +81,11 @@ def netket_rates(make, model, variables, hamiltonian, graph, start):
 
 
 def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
+    """Of several samplers of NetKet's, the best counts."""
     options = {"variables": snapshots[0], "n_samples": BATCHES[1], "sampler_seed": 0}
     state = nk.vqs.MCState(ours(n_chains=OUR_CHAINS), model, **options)
     first = seconds(state.sample)
-    their_first = seconds(nk.vqs.MCState(theirs(n_chains=THEIR_CHAINS[0]), model, **options).sample)
+    their_first = seconds(nk.vqs.MCState(theirs[0](n_chains=THEIR_CHAINS[0]), model, **options).sample)
     for _ in range(60):  # stands for the training that came before the snapshots
         state.sample()
     # So do its steps, without which the first one here would be abrupt.
@@ -107,7 +108,7 @@ def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
     state.sampler_state = chains
     share = effective_share(state, hamiltonian, graph, times[0] / BATCHES[0])
     rates = [share * size / time for size, time in zip(BATCHES, times, strict=True)]
-    peer = netket_rates(theirs, model, state.variables, hamiltonian, graph, start)
+    peer = np.max([netket_rates(one, model, state.variables, hamiltonian, graph, start) for one in theirs], 0).tolist()
     ratios = [mine / other for mine, other in zip(rates, peer, strict=True)]
     means = [statistics.mean(row[name] for row in figures) for name in ("log_kappa_spread", "passes", "plain")]
     print_row(name, *means, share, rates[0], peer[0], *ratios, f"{first:.1f}, {their_first:.1f}")
@@ -152,25 +153,29 @@ def hostile():
         hilbert = hamiltonian.hilbert
         variables = model.init(key, hilbert.random_state(key, 1))
         ours = functools.partial(qs.netket.MetropolisSurrogate, hilbert, graph=graph)
-        compare(name, ours, theirs, model, [variables] * 4, hamiltonian, graph)
+        compare(name, ours, [theirs], model, [variables] * 4, hamiltonian, graph)
 
 
 def trained(cases):
     ratios = [
-        compare(str(c), c.our_sampler, c.netket_sampler, c.model, c.snapshots(), c.hamiltonian(), c.graph)
+        compare(str(c), c.our_sampler, [c.netket_sampler], c.model, c.snapshots(), c.hamiltonian(), c.graph)
         for c in cases
     ]
     print_row("geometric mean", *[""] * 6, *map(statistics.geometric_mean, zip(*ratios, strict=True)), "")
 
 
-if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["trained", "hostile"]
-    print_machine("netket")
+def print_columns():
     print_header(
         *("state", "spread of log κ", "passes", "handed over", "effective share", "ours, per s", "NetKet, per s"),
         *(f"ratio at {size:,}" for size in BATCHES),
         "first batch, s: ours, NetKet's",
     )
+
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or ["trained", "hostile"]
+    print_machine("netket")
+    print_columns()
     if cases := [case for case in CASES if "trained" in chosen or str(case) in chosen]:
         trained(cases)
     if "hostile" in chosen:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from qsurrogate.markov import propose, sample
     from qsurrogate.markov.sharding import use_devices
     from qsurrogate.models import RBM
+    from qsurrogate.qudits import Qudits
     from qsurrogate.sampling import Sampler
     from qsurrogate.spins import Sector
 
@@ -36,6 +37,7 @@ __all__ = [
     "RBM",
     "Ising",
     "Lattice",
+    "Qudits",
     "Sampler",
     "Sector",
     "chemistry",
@@ -62,6 +64,7 @@ _HOMES = {
     "RBM": "models",
     "Ising": "ising",
     "Lattice": "lattices",
+    "Qudits": "qudits",
     "Sampler": "sampling",
     "Sector": "spins",
     "propose": "markov",

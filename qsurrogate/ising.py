@@ -96,12 +96,27 @@ class Ising(Pytree):
 
     def energy(self, spins: ArrayLike) -> jax.Array:
         """E of each configuration: (..., n) -> (...)."""
-        v = jnp.asarray(spins).astype(self.dtype)
+        v = self.features(spins)
         if v.shape[-1:] != (self.n,):
             raise InputError(f"`spins` must have shape (..., {self.n}), but has shape {v.shape}.")
         # The trace is zero; subtracting it gives the gradient a zero diagonal too.
         fields, pairs = jax.lax.broadcast_to_rank(self.fields, v.ndim), matmul(v, self.couplings) / 2
         return jnp.sum(v * (fields + pairs), -1) - jnp.trace(self.couplings) / 2 + self.higher_energy(v)
+
+    def features(self, spins: ArrayLike) -> jax.Array:
+        """What E is a quadratic function of: (..., n) -> (..., n)."""
+        return jnp.asarray(spins).astype(self.dtype)
+
+    def reversal(self, spins: jax.Array) -> jax.Array:
+        """E(−v) − E(v): (batch, n) -> (batch,)."""
+        linear = jnp.sum(spins.astype(self.dtype) * self.fields[None], 1)
+        return self.higher_energy(-spins) - self.higher_energy(spins) - 2 * linear
+
+    def symmetrised(self) -> Ising:
+        """The nearest valid model, if the couplings came from a gradient or a flat vector."""
+        return self.replace(
+            couplings=jnp.where(jnp.eye(self.n, dtype=bool), 0, (self.couplings + self.couplings.T) / 2)
+        )
 
     def higher_energy(self, spins: jax.Array) -> jax.Array:
         """The part of E that comes from `terms`."""

@@ -20,6 +20,8 @@ from qsurrogate._promotion import promoted
 from qsurrogate._random import drawn
 from qsurrogate.errors import InputError, TooLargeError
 
+Levels = tuple[Any, Any]  # two numbers, or two tuples with a number for each site
+
 MAX_INDEXED = 2**30
 PAULIS = {"I": np.eye(2), "X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
 
@@ -62,6 +64,24 @@ class Space(abc.ABC):
     def sector(self) -> Sector | None:
         """The conserved numbers that all its configurations share, if there are any."""
         return None
+
+    @property
+    def qudits(self) -> Any:
+        """The `qs.Qudits` that it is or lies in, or None if it is made of two-level spins alone."""
+        return None
+
+    @property
+    def dtype(self) -> Any:
+        """Of its configurations."""
+        return self.qudits.dtype if self.qudits else jnp.int8
+
+    def packed(self, spins: jax.Array) -> jax.Array:
+        """Each configuration in 32-bit words: (batch, n) -> (batch, words)."""
+        return self.qudits.packed(spins) if self.qudits else packed(spins)
+
+    def unpacked(self, words: jax.Array) -> jax.Array:
+        """The inverse of `packed`."""
+        return self.qudits.unpacked(words) if self.qudits else unpacked(words, self.n)
 
     @jax.jit(static_argnums=0)
     def states(self) -> jax.Array:
@@ -221,6 +241,10 @@ class Constrained(Space):
         return self.base.sector
 
     @property
+    def qudits(self) -> Any:
+        return self.base.qudits
+
+    @property
     def size(self) -> int:
         return self.base.size
 
@@ -251,6 +275,24 @@ def check_inside(name: str, spins: jax.Array, sector: Sector | None) -> None:
             f"Row {inside.argmin()} of `{name}` lies outside {sector}. "
             "Draw configurations with `sector.random(key, count)`."
         )
+
+
+def valued(spins: Any, levels: Levels, dtype: Any) -> jax.Array:
+    """What a model receives for `spins`, on the straight line through its `levels` for spin +1 and for spin −1."""
+    middle, slope = _line(levels, jnp.ndim(spins))
+    return (middle + slope * jnp.asarray(spins).astype(slope.dtype)).astype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def from_values(values: jax.Array, levels: Levels, dtype: Any) -> jax.Array:
+    """The inverse of `valued`."""
+    middle, slope = _line(levels, values.ndim)
+    return jnp.round((values.astype(slope.dtype) - middle) / slope).astype(dtype)
+
+
+def _line(levels: Levels, rank: int) -> tuple[jax.Array, jax.Array]:
+    line = np.array([np.add(*levels), np.subtract(*levels)]) / 2
+    middle, slope = jnp.asarray(line, jnp.float32 if (line == line.astype(np.float16)).all() else float)
+    return jax.lax.broadcast_to_rank(middle, rank), jax.lax.broadcast_to_rank(slope, rank)
 
 
 def flip_masks(sites: Any, n: int) -> np.ndarray:

@@ -134,7 +134,7 @@ def _tables(blank: Electronic, psi: Wavefunction, spins: jax.Array, weights: jax
     if isinstance(psi.model, backflow.Backflow) and others.size:
         partners = unpacked(others.reshape(wanted.size, -1), blank.n)
         wanted &= ~backflow.is_barred(psi.variables, partners.T < 0).reshape(wanted.shape)
-    steps = evaluated(psi, spins, logs, live, others, wanted) - logs[:, None] if others.size else 0
+    steps = evaluated(psi, blank.space, spins, logs, live, others, wanted) - logs[:, None] if others.size else 0
     ratios = jnp.exp(jnp.where(wanted, steps, -jnp.inf)).real.astype(float)
 
     def local(one: jax.Array, two: jax.Array) -> jax.Array:

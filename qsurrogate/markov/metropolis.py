@@ -23,6 +23,8 @@ def check_arguments(proposal: Proposal, ising: Ising) -> None:
         raise InputError(f"`proposal` must be a proposal such as `qs.proposals.Local()`, but is {proposal!r}.")
     if not isinstance(ising, Ising):
         raise InputError(f"`ising` must be a `qs.Ising(fields, couplings)`, not a {type(ising).__name__}.")
+    if getattr(ising, "qudits", None) != getattr(proposal, "qudits", None):
+        raise InputError("The proposal and the model are for different sites. `qs.Sampler` samples many levels.")
     check_finite("ising", ising)
     check_finite("proposal", proposal)
     proposal.check(ising.n)

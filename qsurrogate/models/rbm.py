@@ -21,8 +21,8 @@ _MAX_UNTIED = 2**24  # weights. Symmetries save parameters, but every hidden uni
 
 
 def visible_units(x: jax.Array) -> jax.Array:
-    """Positive entries become +1 and the rest −1, so that spins pass through and bits are centred."""
-    return jnp.where(jnp.asarray(x) > 0, 1, -1).astype(jnp.int8)
+    """Zero becomes −1, so that bits are centred. Other whole numbers pass through, and fractions of 1 count as 1."""
+    return jnp.where(abs(x := jnp.asarray(x)) > 1, x.astype(jnp.int16), jnp.where(x > 0, 1, -1).astype(jnp.int16))
 
 
 def affine(v: jax.Array, matrix: jax.Array) -> jax.Array:

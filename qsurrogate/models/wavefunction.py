@@ -16,6 +16,7 @@ from qsurrogate.models import phases
 from qsurrogate.models.backflow import Backflow
 from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.rbm import RBM
+from qsurrogate.spins import Levels, Space, valued
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,16 +67,16 @@ def _is_key(leaf: Any) -> bool:
     return any(jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in jax.tree.leaves(leaf))
 
 
-def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> Any:
-    """What the model is given: a plain function int8, and a module floats, unless only integers suit it."""
+def input_type(model: Any, variables: Any, space: Space, levels: Levels) -> Any:
+    """What the model is given: a plain function integers, and a module floats, unless only integers suit it."""
     if isinstance(model, Plain):
-        return jnp.int8
+        return space.dtype
     if type(model) in (RBM, Backflow):
         return jnp.float32
 
     def shapes(dtype: Any) -> Any:
         """Of the variables, or None if the model refuses this type."""
-        x = jax.ShapeDtypeStruct((1, n), dtype)
+        x = jax.ShapeDtypeStruct((1, space.n), dtype)
         try:
             found = variables or jax.eval_shape(model.init, jax.random.key(0), x)
             jax.eval_shape(model.apply, found, x)
@@ -88,7 +89,10 @@ def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> A
     # As an index, −1 is the last row, which in a table of two is also that of +1.
     rng = np.random.default_rng(0)
     made_up = jax.tree.map(lambda leaf: np.asarray(rng.uniform(-0.5, 0.5, leaf.shape), leaf.dtype), layout)
-    logs = concrete(jax.jit(model.apply)(made_up, rng.choice(np.array(levels, np.int32), (16, n))))
+    tops = space.qudits.tops if space.qudits else 1
+    logs = concrete(
+        jax.jit(model.apply)(made_up, valued(tops - 2 * rng.integers(tops + 1, size=(16, space.n)), levels, jnp.int32))
+    )
     if logs is not None and (logs == logs[0]).all():
         raise InputError(
             f"The model gives the same log ψ for all spins, whose values are {levels}. An `Embed` of two rows needs "
@@ -98,11 +102,11 @@ def input_type(model: Any, variables: Any, n: int, levels: tuple[int, int]) -> A
 
 
 class Wavefunction(Pytree):
-    """log ψ of spins, of shape (..., n), for a model that takes the two `levels` in their place."""
+    """log ψ of spins (..., n), for a model that takes their `valued` form. With no `dtype` they keep their own."""
 
     variables: Any
     model: Any = static()
-    levels: tuple[int, int] = static(default=(1, -1))
+    levels: Levels = static(default=(1, -1))
     dtype: Any = static(default=jnp.float32)
 
     @classmethod
@@ -116,10 +120,10 @@ class Wavefunction(Pytree):
             raise InputError(
                 f"`log_psi` must be a function of parameters and spins, such as `model.apply`, but is {log_psi!r}."
             )
-        return cls(params, Plain(log_psi), dtype=jnp.int8)
+        return cls(params, Plain(log_psi), dtype=None)
 
     def inputs(self, spins: jax.Array) -> jax.Array:
-        return jnp.where(spins > 0, *self.levels).astype(jax.dtypes.canonicalize_dtype(self.dtype))
+        return valued(spins, self.levels, spins.dtype if self.dtype is None else self.dtype)
 
     def __call__(self, spins: jax.Array) -> jax.Array:
         rows = spins.reshape(-1, spins.shape[-1])
@@ -146,7 +150,7 @@ class Bound:
     """log_psi(variables, spins) of a model, with the form of its input. Equal ones share their compiled code."""
 
     model: Any
-    levels: tuple[int, int]
+    levels: Levels
     dtype: Any
 
     def wavefunction(self, variables: Any) -> Wavefunction:

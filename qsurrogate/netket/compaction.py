@@ -58,7 +58,7 @@ def compact(source: Any) -> Compact:
     For a `qs.RBM` and an operator that flips one or two spins at a time, they do not evaluate it on partners at all.
 
     Args:
-        source: a discrete operator of NetKet on two-level sites. Do any arithmetic on it first.
+        source: a discrete operator of NetKet. Do any arithmetic on it first.
 
     Returns:
         A `DiscreteJaxOperator` for NetKet's drivers, `expect` and the rest.
@@ -88,10 +88,10 @@ def _local_energies(
         rows = Distinct.all(spaces.to_states(hilbert, spins, x.dtype))
         return rows.map(lambda some: apply(variables, some).reshape(len(some)), chunk_size or len(spins))
 
-    psi = Wavefunction(variables, Plain(log_psi), dtype=jnp.int8)
+    psi = Wavefunction(variables, Plain(log_psi), dtype=None)
     if rbm:
         psi = Wavefunction(variables, rbm, spaces.levels(hilbert))
-    distinct = Distinct.of(spaces.to_spins(hilbert, states), source.operator.space.size)
+    distinct = Distinct.of(spaces.to_spins(hilbert, states), source.operator.space)
     logs, values = local_values(source.operator, psi, distinct)
     return _as(values[distinct.places], common_type(source.dtype, logs)).reshape(x.shape[:-1])
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from qsurrogate._checks import traced
 from qsurrogate.errors import InputError
 from qsurrogate.netket import spaces
-from qsurrogate.spins import Constrained, FullSpace, Space, pauli_matrix
+from qsurrogate.spins import Constrained, Space, pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
 from qsurrogate.vmc.operators import Confined, check_operator
 
@@ -39,7 +39,7 @@ def operator(source: Any) -> Operator:
     """Converts an operator of NetKet.
 
     Args:
-        source: a discrete operator on two-level sites. It need not be Hermitian.
+        source: a discrete operator on any discrete space. It need not be Hermitian.
 
     Returns:
         An operator for `qs.vmc`. Models receive the Hilbert space's own local states.
@@ -50,23 +50,39 @@ def operator(source: Any) -> Operator:
         >>> round(qs.vmc.exact_energy(operator(heisenberg)), 4)
         -8.0
     """
-    space, levels = _checked_space(source), spaces.levels(source.hilbert)
+    space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)
     if traced(source):  # Its terms cannot be read, but its connections can be differentiated.
         known = isinstance(source, nk.operator.IsingJax) or None
         return Wrapped(space.n, space, source, sector=space.sector, levels=levels, hermitian=known)
-    if not isinstance(space, Constrained) and (terms := _few_site_terms(source)):
+    if not isinstance(space, Constrained) and not space.qudits and (terms := _few_site_terms(source)):
         return PauliSum.of(terms, space.n, sector=space.sector).replace(levels=levels)
     return check_operator("source", Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels))
 
 
 def unconstrained(source: Any) -> Operator:
     """With the connections that leave a constraint, which NetKet follows too."""
-    space, levels = _checked_space(source), spaces.levels(source.hilbert)
-    if traced(source) or not (terms := _few_site_terms(source)):
+    space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)
+    if traced(source) or spaces.unconstrained(source.hilbert).qudits or not (terms := _few_site_terms(source)):
         known = None if traced(source) else bool(source.is_hermitian)
-        return Wrapped(space.n, FullSpace(space.n), jax_operator(source), levels=levels, hermitian=known)
+        return Wrapped(
+            space.n, spaces.unconstrained(source.hilbert), jax_operator(source), levels=levels, hermitian=known
+        )
     whole = PauliSum.of(terms, space.n).replace(levels=levels)
     return whole.replace(sector=space.sector) if space.sector and whole.conserves(space.sector) else whole
+
+
+def _plain(source: Any) -> Any:
+    """A Lindbladian as a sum of matrices on the doubled space, and any other operator as it is."""
+    if not isinstance(source, nk.operator.LocalLiouvillian):
+        return source
+
+    def on(side: int, part: Any) -> Any:
+        sites = [[site + side * part.hilbert.size for site in own] for own in part.acting_on]
+        moved = nk.operator.LocalOperator(source.hilbert, part.operators, sites, part.constant, dtype=complex)
+        return moved.conjugate() if side else moved
+
+    total = -1j * on(0, source.hamiltonian_nh) + 1j * on(1, source.hamiltonian_nh)
+    return sum((on(0, jump) @ on(1, jump) for jump in source.jump_operators), total)
 
 
 def _checked_space(source: Any) -> Space:

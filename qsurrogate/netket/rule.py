@@ -1,5 +1,6 @@
 """The arguments of NetKet's rules as the options of `qs.Sampler`."""
 
+import dataclasses
 import operator
 from typing import Any
 
@@ -14,16 +15,26 @@ from qsurrogate.netket import spaces
 from qsurrogate.netket.operators import jax_operator
 from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
-from qsurrogate.sampling.moves import hop
+from qsurrogate.sampling.moves import has_totals, hop
+from qsurrogate.spins import Constrained
 
 _OPTIONS = {"structure", "surrogate", "sweeps", "block_size", "n_scouts", "tempering"}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """The arguments that hold for another Hilbert space too. All recipes are equal, so none causes a compilation."""
+
+    proposal: Proposal | None = dataclasses.field(compare=False)
+    graph: Any = dataclasses.field(compare=False)
+    options: dict[str, Any] = dataclasses.field(compare=False)
 
 
 class SurrogateRule(nk.sampler.rules.MetropolisRule):
     """The moves of a `SurrogateSampler`. NetKet's own samplers refuse it, since they cannot hand over to plain moves.
 
     Args:
-        hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
+        hilbert: any discrete space of NetKet, with any constraint.
         proposal: a step of it, usually a circuit, stands in the middle of each run on φ.
         graph: the lattice. The fit then settles much sooner, and exchanges favour neighbours.
         clusters, d_max, probabilities: the pairs that plain moves exchange, as in `MetropolisExchange`.
@@ -39,6 +50,7 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
     """
 
     hilbert: Any = nk.utils.struct.field(pytree_node=False)
+    recipe: _Recipe = nk.utils.struct.field(pytree_node=False)
     core: Sampler
 
     def __init__(
@@ -57,7 +69,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         if unknown := sorted(options.keys() - _OPTIONS):
             raise InputError(f"`{unknown[0]}` is no option here. `help(qs.netket.SurrogateRule)` lists them.")
         space, n = spaces.space(hilbert), hilbert.size
-        places = n // getattr(hilbert, "n_spin_subsectors", 1)
+        places = spaces.places(hilbert)
+        kept = {name: options[name] for name in options.keys() - {"structure", "surrogate"}}
+        self.recipe = _Recipe(proposal, graph, kept)
         if graph is not None:
             if not isinstance(graph, nk.graph.AbstractGraph):
                 raise InputError("`graph` must be a NetKet graph. Pass pairs of sites as `clusters`.")
@@ -76,8 +90,15 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
             weights = np.ones(len(pairs)) if rule.probabilities is None else np.asarray(rule.probabilities)
             shifts = range(0, n, places) if spin_symmetric and pairs.max() < places else range(1)
             pairs, weights = np.vstack([pairs + shift for shift in shifts]), np.tile(weights, len(shifts))
-            options["moves"] = Partial(hop, pairs, weights.astype(np.float32)) if hilbert.constrained else None
+            bound = has_totals(space) or isinstance(space, Constrained)
+            options["moves"] = Partial(hop, space.qudits, pairs, weights.astype(np.float32)) if bound else None
         self.hilbert, self.core = hilbert, Sampler.of(operator.call, space, proposal, **options)
+
+    def on(self, hilbert: Any) -> SurrogateRule:
+        """A rule for another `hilbert` with this one's proposal and options, and its graph if that fits."""
+        proposal, graph, options = vars(self.recipe).values()
+        fits = graph is not None and graph.n_nodes in (hilbert.size, spaces.places(hilbert))
+        return SurrogateRule(hilbert, proposal, graph=graph if fits else None, **options)
 
     def __repr__(self) -> str:
         return f"SurrogateRule(proposal={self.core.surveyor.moves.proposal}, sweeps={self.core.sweeps})"

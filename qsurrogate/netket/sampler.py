@@ -56,6 +56,12 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
         super().__init__(hilbert, rule, sweep_size=sweeps * hilbert.size, **options)
         self.chunk_size = options.get("chunk_size")  # NetKet's constructor checks it, and then drops it.
 
+    def replace(self, **changes: Any) -> SurrogateSampler:
+        """A copy with some fields changed. The rule follows the space, as a density matrix needs for its diagonal."""
+        if changes.get("hilbert", self.hilbert) != self.hilbert and "rule" not in changes:
+            changes["rule"] = self.rule.on(changes["hilbert"])
+        return super().replace(**changes)
+
     @property
     def core(self) -> Sampler:
         options = {"power": self.machine_pow, "effort": self.sweep_size / self.hilbert.size}
@@ -163,7 +169,7 @@ def MetropolisSurrogate(
     """A sampler that makes many classical moves on a fitted Ising model for each pass of the network.
 
     Args:
-        hilbert: `Spin(1/2)`, `Qubit` or `SpinOrbitalFermions`, with any constraint.
+        hilbert: any discrete space of NetKet, with any constraint.
         hamiltonian: plain moves follow its connections.
         n_replicas, betas: either turns on `tempering`, which chooses its own temperatures.
         options: those of `SurrogateRule` and of `SurrogateSampler`.

@@ -1,5 +1,6 @@
 """A circuit on part of the spins, for registers too large to simulate."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,16 +9,18 @@ import numpy as np
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
-from qsurrogate._random import drawn, shuffled
+from qsurrogate._random import drawn, random_index, shuffled
 from qsurrogate.circuits import Simulator
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Pooled, Proposal
+from qsurrogate.proposals.levels import OnLevels
 from qsurrogate.proposals.trotter import Layered
-from qsurrogate.spins import FullSpace, Sector, space_of
+from qsurrogate.spins import FullSpace, Sector, Space
 
 WHOLE_CIRCUIT_STATES = 2**9  # beyond this, simulating the whole circuit costs more than the rest of a training step
+_SIZE = 8
 
 
 class Block(Proposal):
@@ -29,7 +32,7 @@ class Block(Proposal):
     """
 
     trotter: Layered
-    size: int = static(default=8)
+    size: int = static(default=_SIZE)
 
     def __post_init__(self) -> None:
         if not isinstance(self.trotter, Layered):
@@ -49,39 +52,111 @@ class Block(Proposal):
         ups = np.subtract(self.sector.sites, self.sector.down)
         return Sector(tuple(sites), tuple(np.clip(sites // 2, sites - ups, self.sector.down)))
 
-    def _choose(self, key: jax.Array, spins: jax.Array) -> jax.Array:
-        """The sites of each chain's block, in random order within each group."""
-        score_key, order_key = jax.random.split(key)
-        scores = 1 + drawn(jax.random.uniform, score_key, spins.shape, jnp.float32)
-        inner = self._inner_sector()
-        if self.sector is None or inner is None:
-            return jax.lax.top_k(scores, min(self.size, spins.shape[1]))[1]
-        parts = []
-        for number, ((where, _), (_, part)) in enumerate(zip(self.sector.groups(), inner.groups(), strict=True)):
-            signed = scores[:, where] * spins[:, where].astype(scores.dtype)
-            chosen = [
-                jax.lax.top_k(-signed, part.down[0])[1],
-                jax.lax.top_k(signed, part.n - part.down[0])[1],
-            ]
-            sites = where.start + jnp.concatenate(chosen, axis=1)
-            parts.append(shuffled(jax.random.fold_in(order_key, number), sites))
-        return jnp.concatenate(parts, axis=1)
-
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
-        choice_key, circuit_key = jax.random.split(key)
-        sites, chains = self._choose(choice_key, spins), jnp.arange(len(spins))[:, None]
+        (choice_key, circuit_key), inner = jax.random.split(key), self._inner_sector()
+        groups = [where for where, _ in self.sector.groups()] if self.sector else []
+        sites = _chosen(choice_key, spins, groups, inner or FullSpace(min(self.size, ising.n)))
+        chains = jnp.arange(len(spins))[:, None]
         outside = spins.at[chains, sites].set(0).astype(ising.dtype)
         fields = (ising.fields[None] + matmul(outside, ising.couplings))[chains, sites]
         couplings = ising.couplings[sites[:, :, None], sites[:, None, :]]
-        trotter = self.trotter.replace(sector=self._inner_sector())
-        phases = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)).phases)(fields, couplings)
-        circuit = trotter.circuit(Ising.zeros(sites.shape[1])).replace(phases=phases)
-        outcomes = Simulator.of(circuit).measure(circuit_key, circuit.space.index(spins[chains, sites]))
-        return spins.at[chains, sites].set(circuit.space.spins(outcomes).astype(spins.dtype)), memory
+        ends = _measured(circuit_key, self.trotter.replace(sector=inner), fields, couplings, spins[chains, sites])
+        return spins.at[chains, sites].set(ends), memory
 
 
-def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | None, alone: bool) -> Proposal:
+class LevelBlock(OnLevels):
+    """A `Block` on sites with many levels, each restricted to two of them.
+
+    A site pairs its level with the one above or the one below, by the toss of a coin. So a pair is chosen as often from
+    either of its levels. A site that has no such level stays out, and if too few are left the chain stays put. Sites
+    with a total and sites without need different mixers, so a move takes one of the two kinds.
+    """
+
+    trotter: Layered
+    size: int = static()
+
+    def _kinds(self) -> list[tuple[list[slice], Space]]:
+        """The runs of each kind, and the states of its block. Half of the sites may be all that can take part."""
+        qudits, parts = self.qudits, []
+        runs = [(where, total, int(qudits.tops[where].sum())) for where, total in qudits.runs() if total]
+        runs = [run for run in runs if run[1] < run[2] and run[0].stop - run[0].start > 1]
+        for where, total, most in runs:
+            sites = max(2, min(self.size // len(runs), (where.stop - where.start) // 2))
+            parts.append((sites := min(sites, most), int(np.clip(sites // 2, sites - most + total, total))))
+        bound = [([run[0] for run in runs], Sector(*zip(*parts, strict=True)))] if runs else []
+        count = min(self.size, -(-int(qudits.free.sum()) // 2))
+        return [*bound, *[([], FullSpace(count))] * bool(count)]
+
+    def check(self, n: int) -> None:
+        check_count("block_size", self.size)
+        for _, inner in self._kinds():
+            check_simulable(inner)
+
+    def move(self, key: jax.Array, ising: Any, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        (side_key, kind_key, choice_key, circuit_key), qudits = jax.random.split(key, 4), self.qudits
+        whole, tops, chains = spins.astype(jnp.int32), qudits.tops[None], jnp.arange(len(spins))[:, None]
+        sides = jnp.where(tops == 1, whole, drawn(jax.random.rademacher, side_key, spins.shape, jnp.int32))
+        sides = jnp.where(abs(whole - 2 * sides) <= tops, sides, 0)
+
+        def run(groups: list[slice], inner: Space) -> jax.Array:
+            offered = jnp.where(qudits.free[None] == (not groups), sides, 0)
+            sites = _chosen(choice_key, offered, groups, inner)
+            starts = offered[chains, sites]
+            middles = whole.at[chains, sites].add(-starts)
+            scales = 2 * jnp.asarray(qudits.moments[1], ising.dtype)[sites]
+            fields = (ising.fields[None] + matmul(ising.features(middles), ising.couplings))[chains, sites] / scales
+            if ising.wells is not None:
+                low = qudits.levels(middles)[chains, sites]
+                fields += (ising.wells[sites, low] - ising.wells.at[sites, low + 1].get(mode="clip")) / 2
+            couplings = ising.couplings[sites[:, :, None], sites[:, None]] / (scales[:, :, None] * scales[:, None])
+            couplings = jnp.where(jnp.eye(inner.n, dtype=bool)[None], 0, couplings)
+            ends = _measured(circuit_key, self.trotter.replace(sector=inner.sector), fields, couplings, starts)
+            # With too few spins of one sign, a site may have been chosen twice.
+            possible = (starts != 0).all(1) & inner.contains(starts)
+            possible &= (sites[:, :, None] == sites[:, None]).sum((1, 2)) == inner.n
+            return jnp.where(possible[:, None], middles.at[chains, sites].add(ends), whole).astype(spins.dtype)
+
+        if not (kinds := [functools.partial(run, *kind) for kind in self._kinds()]):
+            return spins, memory
+        return jax.lax.switch(random_index(kind_key, (), len(kinds)), kinds), memory
+
+
+def _chosen(key: jax.Array, spins: jax.Array, groups: list[slice], inner: Space) -> jax.Array:
+    """The sites of each chain's block, in random order within each group. Sites with a spin of zero come last."""
+    score_key, order_key = jax.random.split(key)
+    scores = (1 + drawn(jax.random.uniform, score_key, spins.shape, jnp.float32)) * spins.astype(jnp.float32)
+    if not inner.sector:
+        return jax.lax.top_k(abs(scores), inner.n)[1]
+    parts = []
+    for number, (where, (_, part)) in enumerate(zip(groups, inner.sector.groups(), strict=True)):
+        chosen = (
+            jax.lax.top_k(-scores[:, where], part.down[0])[1],
+            jax.lax.top_k(scores[:, where], part.n - part.down[0])[1],
+        )
+        parts.append(shuffled(jax.random.fold_in(order_key, number), where.start + jnp.concatenate(chosen, axis=1)))
+    return jnp.concatenate(parts, axis=1)
+
+
+def _measured(
+    key: jax.Array, trotter: Layered, fields: jax.Array, couplings: jax.Array, starts: jax.Array
+) -> jax.Array:
+    """An outcome of each chain's own circuit."""
+    phases = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)).phases)(fields, couplings)
+    circuit = trotter.circuit(Ising.zeros(starts.shape[1])).replace(phases=phases)
+    return circuit.space.spins(Simulator.of(circuit).measure(key, circuit.space.index(starts))).astype(starts.dtype)
+
+
+def sized(proposal: Proposal, space: Space, block_size: int | None, alone: bool) -> Proposal:
     """Gives a circuit the sector and, if it is simulated, a `Block` if that is asked for or the space is large."""
+    n, sector = space.n, space.sector
+    if space.qudits:
+        trotter, size = (proposal.trotter, proposal.size) if isinstance(proposal, Block) else (proposal, _SIZE)
+        if not isinstance(trotter, Layered):
+            raise InputError(
+                "On sites with many levels, or with a total on only some of them, the proposal must be a simulated "
+                f"`Trotter`, `Schedule` or `Block`, but is a {type(proposal).__name__}."
+            )
+        return LevelBlock(trotter, size if block_size is None else block_size, qudits=space.qudits)
     if getattr(proposal, "takes_sector", False):
         proposal = proposal.replace(sector=proposal.sector or sector)
     if isinstance(proposal, Pooled):
@@ -90,8 +165,8 @@ def sized(proposal: Proposal, n: int, sector: Sector | None, block_size: int | N
         if block_size is not None:
             raise InputError("`block_size` applies to a circuit only. Leave it out.")
         return proposal
-    if block_size is None and space_of(sector, n).size > WHOLE_CIRCUIT_STATES:
-        block_size = max(8, 2 * len(sector.sites) if sector else 0)
+    if block_size is None and space.size > WHOLE_CIRCUIT_STATES:
+        block_size = max(_SIZE, 2 * len(sector.sites) if sector else 0)
     if block_size is None or check_count("block_size", block_size) >= n:
         return proposal
     return Block(proposal, block_size)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qsurrogate._checks import checked_edges
+from qsurrogate.qudits import Qudits
 from qsurrogate.spins import Sector
 
 Move = tuple[int, ...]
@@ -19,6 +20,24 @@ def flip_schedule(n: int) -> np.ndarray:
 
 
 def exchange_schedule(sector: Sector, edges: Iterable[Any] | None) -> np.ndarray:
+    return _blocks(_exchanges(sector, edges), sector.n, sites=2)
+
+
+def shift_schedule(qudits: Qudits, edges: Iterable[Any] | None) -> np.ndarray:
+    """Exchanges within each run that has a total. The other sites move alone, in every round."""
+    if qudits.free.all():
+        return flip_schedule(qudits.n)
+    sizes = [
+        size
+        for count, total in zip(qudits.sites, qudits.totals, strict=True)
+        for size in ([1] * count if total is None else [count])
+    ]
+    singles = [(site, qudits.n) for site in np.flatnonzero(qudits.free).tolist()]
+    rounds = _exchanges(Sector(tuple(sizes), (0,) * len(sizes)), edges)
+    return _blocks([[*moves, *singles] for moves in rounds], qudits.n, sites=2)
+
+
+def _exchanges(sector: Sector, edges: Iterable[Any] | None) -> list[list[Move]]:
     """Rounds that pair every two sites of a group once, with rounds along `edges` between them."""
     tournaments = [list(_tournament(where)) for where, _ in sector.groups()]
     distant = [
@@ -26,9 +45,7 @@ def exchange_schedule(sector: Sector, edges: Iterable[Any] | None) -> np.ndarray
         for number in range(max(map(len, tournaments)))
     ]
     near = _matchings(checked_edges(() if edges is None else edges, sector.n), sector)
-    if not near:
-        return _blocks(distant, sector.n, sites=2)
-    return _blocks([moves for far in distant for moves in (*near, far)], sector.n, sites=2)
+    return [moves for far in distant for moves in (*near, far)]
 
 
 def _tournament(where: slice) -> Iterator[list[Move]]:

@@ -62,6 +62,16 @@ class Sweep(Proposal):
             raise InputError(f"This sweep was built for {self.n} spins, but the Ising model has {ising.n}.")
         return jnp.pad(ising.fields, (0, 1)), jnp.pad(ising.couplings, (0, 1))
 
+    def _route(self, key: jax.Array) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
+        """The first block, the direction, and the seeds of the noise."""
+        route, *seeds = jax.random.bits(key, (3,), jnp.uint32)
+        return *jnp.divmod((route % (2 * len(self.schedule))).astype(jnp.int32), 2), seeds
+
+    @staticmethod
+    def _applied(v: jax.Array, block: jax.Array, changes: jax.Array) -> jax.Array:
+        signs = jnp.array([1, -1], v.dtype)[None, : block.shape[1], None]
+        return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
+
     def _block(self, start: jax.Array, backward: jax.Array, step: jax.Array) -> jax.Array:
         start, step = promoted(start, step)
         block = self.schedule[jnp.where(backward, start - step, start + step) % len(self.schedule)]
@@ -69,21 +79,18 @@ class Sweep(Proposal):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         fields, couplings = memory
-        route, *seeds = jax.random.bits(key, (3,), jnp.uint32)
-        start, backward = jnp.divmod((route % (2 * len(self.schedule))).astype(jnp.int32), 2)
+        start, backward, seeds = self._route(key)
 
         def run_block(step: jax.Array, v: jax.Array) -> jax.Array:
             # A move is v -> v - 2uw, where w is eᵢ for a flip and eᵢ - eⱼ for an exchange, and u = w·v/w·w.
             # It lowers E by 2u w·(l + Jv) - 2u² wJw.
             block = self._block(start, backward, step)
-            rows = _along(couplings, block)
-            between = _along(rows.T, block)
-            u = _along(v, block) / block.shape[1]
-            pull = _along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
+            rows = along(couplings, block)
+            between = along(rows.T, block)
+            u = along(v, block) / block.shape[1]
+            pull = along(fields, block)[:, None] + matmul(rows, v) - u * jnp.diag(between)[:, None]
             hurdles = _logistic(seeds, step, u.shape).astype(v.dtype) - 2 * u * pull
-            changes = (_decide if jax.default_backend() == "cpu" else _decide_unrolled)(between, hurdles, 2 * u)
-            signs = jnp.array([1, -1], v.dtype)[None, : block.shape[1], None]
-            return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
+            return self._applied(v, block, decided(between, hurdles, 2 * u))
 
         v = jax.lax.fori_loop(0, self.length, run_block, jnp.pad(spins.T.astype(ising.dtype), ((0, 1), (0, 0))))
         return v[:-1].T.astype(spins.dtype), memory
@@ -107,6 +114,10 @@ class Sweep(Proposal):
 
         routes = 2 * len(self.schedule)
         return jax.lax.fori_loop(0, routes, add_route, jnp.zeros((space.size,) * 2, ising.dtype)) / routes
+
+
+def decided(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -> jax.Array:
+    return (_decide if jax.default_backend() == "cpu" else _decide_unrolled)(between, hurdles, twice)
 
 
 def _decide(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -> jax.Array:
@@ -142,7 +153,7 @@ def _logistic(seeds: list[jax.Array], step: jax.Array, shape: tuple[int, ...]) -
     return jnp.log(odds).reshape(shape)
 
 
-def _along(array: jax.Array, block: jax.Array) -> jax.Array:
+def along(array: jax.Array, block: jax.Array) -> jax.Array:
     """w · array for each move of the block."""
     rows = array.at[block].get(mode="promise_in_bounds")
     return rows[:, 0] if block.shape[1] == 1 else rows[:, 0] - rows[:, 1]

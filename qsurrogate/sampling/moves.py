@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qsurrogate import markov
 from qsurrogate._pytree import Pytree, static
@@ -17,6 +18,8 @@ from qsurrogate.markov import Repeat, Restricted
 from qsurrogate.markov.combinators import when
 from qsurrogate.proposals import Exchange, Local, Proposal, Swap, Sweep
 from qsurrogate.proposals.classical import flipped
+from qsurrogate.proposals.levels import Shift, open_levels, shifted
+from qsurrogate.qudits import Qudits
 from qsurrogate.sampling.peaks import Peaks
 from qsurrogate.spins import Constrained, Space
 
@@ -32,16 +35,32 @@ class Guide(NamedTuple):
 
     def log_chances(self, spins: jax.Array) -> jax.Array:
         """Under the normalised φ and under the peaks, of shape (2, batch)."""
-        return jnp.stack([-self.ising.energy(spins) - self.log_partition, self.peaks.log_chance(spins)])
+        return jnp.stack(
+            [
+                -self.ising.energy(spins) - self.log_partition,
+                self.peaks.log_chance(spins, getattr(self.ising, "qudits", None)),
+            ]
+        )
 
 
-def hop(pairs: jax.Array, weights: jax.Array, key: jax.Array, spins: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Exchanges one of the `pairs` whose spins differ, chosen by its weight."""
+def has_totals(space: Space) -> bool:
+    """Whether any sum of spins is fixed."""
+    return not space.qudits.free.all() if space.qudits else bool(space.sector)
+
+
+def hop(
+    qudits: Qudits | None, pairs: jax.Array, weights: jax.Array, key: jax.Array, spins: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Exchanges or shifts one of the `pairs` that can move, chosen by its weight."""
 
     def chances(spins: jax.Array) -> jax.Array:
+        if qudits:
+            levels, tops = qudits.levels(spins).T[pairs.T], jnp.asarray(qudits.tops)[pairs.T, None]
+            return jnp.where(jnp.less(*open_levels(levels[0], tops[0], levels[1], tops[1], False)).T, weights[None], 0)
         return jnp.where((spins.T[pairs[:, 0]] != spins.T[pairs[:, 1]]).T, weights[None], 0)
 
-    proposed = flipped(spins, *jnp.asarray(pairs)[draw(key, chances(spins))].T)
+    sites = jnp.asarray(pairs)[draw(key, chances(spins))].T
+    proposed = shifted(qudits, jax.random.fold_in(key, 2), spins, *sites) if qudits else flipped(spins, *sites)
     return proposed, jnp.log(chances(spins).sum(1) / chances(proposed).sum(1))
 
 
@@ -82,10 +101,15 @@ class Moves(Pytree):
         return Restricted(proposal, self.space) if isinstance(self.space, Constrained) else proposal
 
     def _small(self) -> Proposal:
-        sector = self.space.sector
-        single = Exchange(sector=sector) if sector else Local()
+        sector, qudits = self.space.sector, self.space.qudits
+        single = Shift(qudits=qudits) if qudits else Exchange(sector=sector) if sector else Local()
         if isinstance(self.space, Constrained):
-            return self._inside(_Untested((single, Swap(self.space.copies, sector=sector)), sector=sector))
+            alike = (
+                len(set(qudits.counts)) == 1
+                if qudits
+                else not sector or not any(np.mod(sector.sites, self.space.n // self.space.copies))
+            )
+            return self._inside(_Untested((single, *[Swap(self.space.copies, sector=sector)] * alike), sector=sector))
         return single
 
     def _kept(self, spins: jax.Array, proposed: jax.Array) -> jax.Array:
@@ -134,9 +158,7 @@ class Moves(Pytree):
         lots = drawn(jax.random.logistic, lot_key, (4, len(spins)), jnp.float32)
 
         def flip(lots: jax.Array, spins: jax.Array) -> jax.Array:
-            linear = jnp.sum(spins.astype(ising.dtype) * ising.fields[None], 1)
-            rise = ising.higher_energy(-spins) - ising.higher_energy(spins) - 2 * linear
-            chosen = (lots > rise) & (blocks > 0)
+            chosen = (lots > ising.reversal(spins)) & (blocks > 0)
             return self._kept(spins, jnp.where(chosen[:, None], -spins, spins))
 
         def middle(state: markov.ChainState) -> markov.ChainState:
@@ -163,7 +185,10 @@ class Moves(Pytree):
             return state.spins, work[0] - work[1]
 
         def bridge() -> tuple[jax.Array, jax.Array]:
-            to_phi, near_peaks = lots[2] < 0, self._kept(spins, guide.peaks.draw(peak_key, len(spins)))
+            to_phi, near_peaks = (
+                lots[2] < 0,
+                self._kept(spins, guide.peaks.draw(peak_key, len(spins), self.space.qudits)),
+            )
             proposed = jnp.where(to_phi[:, None], state.spins, near_peaks)
             chances = guide.log_chances(jnp.concatenate([spins, proposed])).reshape(2, 2, -1)
             old, new = jnp.logaddexp(*chances)

@@ -39,12 +39,12 @@ def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
     return guide._replace(log_partition=partition, stages=stages)
 
 
-def next_length(length: jax.Array, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
+def next_length(guide: Guide, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
-    memory = _memory(walker.before.spins, walker.offered.spins).clip(0, 1)
+    memory = _memory(*map(guide.ising.features, (walker.before.spins, walker.offered.spins))).clip(0, 1)
     wanted = jnp.sqrt(abs(jnp.log(constants.MEMORY) / jnp.log(memory)))  # half way there, since the measure is noisy
     factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE)
-    return jnp.clip(length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
+    return jnp.clip(guide.length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
 
 
 def _memory(before: jax.Array, after: jax.Array) -> jax.Array:
@@ -53,9 +53,9 @@ def _memory(before: jax.Array, after: jax.Array) -> jax.Array:
     One is the squared overlap. The other is the square of whatever order the state has, which is the direction in
     which the chains spread most.
     """
-    before, after = before.astype(jnp.float32), after.astype(jnp.float32)
     unrelated = jnp.mean((after[len(after) // 8 :] @ before[: len(after) // 8].T) ** 2)
-    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (before.shape[1] ** 2 - unrelated)
+    same = jnp.mean(jnp.sum(before**2, axis=1) ** 2)
+    overlap = (jnp.mean(jnp.sum(before * after, axis=1) ** 2) - unrelated) / (same - unrelated)
 
     def sharpen(_: jax.Array, direction: jax.Array) -> jax.Array:
         direction = centred @ direction @ centred

@@ -18,16 +18,18 @@ from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import quick_key, seed_of, standard_key
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.ising import Ising
+from qsurrogate.jastrow import Jastrow
 from qsurrogate.markov.chains import check_length
 from qsurrogate.markov.sharding import on_each_device, shard, whole_shares
 from qsurrogate.proposals import Proposal, Sweep
 from qsurrogate.proposals.base import Pooled, Progress
 from qsurrogate.proposals.block import sized
+from qsurrogate.proposals.levels import ShiftSweep
 from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.sampling import constants, explorers, peaks
 from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Tally, Walker, walk
 from qsurrogate.sampling.changes import Trail, catch_up
-from qsurrogate.sampling.moves import Guide, Moves, hop
+from qsurrogate.sampling.moves import Guide, Moves, has_totals, hop
 from qsurrogate.sampling.plan import Findings
 from qsurrogate.sampling.survey import Survey, Surveyor
 from qsurrogate.spins import Space
@@ -122,8 +124,8 @@ class Sampler(Pytree):
         """Checks the options and builds a sampler. Nothing is compiled yet.
 
         Args:
-            log_psi: maps `params` and int8 spins ±1 of shape (batch, n) to log ψ, real or complex, of shape (batch,).
-            space: a `qs.spins.FullSpace` or a `qs.Sector`.
+            log_psi: maps `params` and int8 spins of shape (batch, n) to log ψ, real or complex, of shape (batch,).
+            space: a `qs.spins.FullSpace` or a `qs.Sector`, whose spins are ±1, or a `qs.Qudits`.
             proposal: a step of it, usually a circuit, stands in the middle of each run on φ.
             n_chains: in all, rounded up to a multiple of the devices.
             power: the chains sample |ψ|^power, and the weights carry that to |ψ|².
@@ -155,8 +157,8 @@ class Sampler(Pytree):
         if not callable(log_psi):
             raise InputError(f"`log_psi` must be a function of parameters and spins, but is {log_psi!r}.")
         if not isinstance(space, Space):
-            raise InputError(f"`space` must be a `qs.spins.FullSpace(n)` or a `qs.Sector`, but is {space!r}.")
-        n, sector = check_count("n", space.n), space.sector
+            raise InputError(f"`space` must be a `qs.spins.FullSpace`, `qs.Sector` or `qs.Qudits`, but is {space!r}.")
+        n, sector, qudits = check_count("n", space.n), space.sector, space.qudits
         for name, value in {"power": power, "effort": effort}.items():
             check_range(name, 0 if value is None else value, above=0)
         if tempering and not second_test:
@@ -164,12 +166,18 @@ class Sampler(Pytree):
         if proposal is None and block_size is not None:
             raise InputError("`block_size` needs a `proposal` that is a circuit.")
         if proposal is not None:
-            proposal = sized(proposal, n, sector, block_size, alone=sweeps == 0)
-            markov.metropolis.check_arguments(proposal, Ising.zeros(n))
+            proposal = sized(proposal, space, block_size, alone=sweeps == 0)
+            markov.metropolis.check_arguments(proposal, Jastrow.uniform(qudits) if qudits else Ising.zeros(n))
             if proposal.sector != sector:
                 raise InputError(f"In this space the proposal needs `sector={sector}`.")
         if surrogate is not None and (not isinstance(surrogate, Ising) or surrogate.n != n):
             raise InputError(f"`surrogate` must be a `qs.Ising` model of {n} spins.")
+        if surrogate is not None and getattr(surrogate, "qudits", None) != qudits:
+            raise InputError(
+                "`surrogate` must be a `qs.surrogate.Jastrow` on these `qs.Qudits`, and on no other space."
+            )
+        if qudits and getattr(structure, "terms", ()):
+            raise InputError("The surrogate for sites with many levels has no `terms` of higher order.")
         if structure is not None and (not isinstance(structure, Structure) or len(structure.fields) != n):
             raise InputError(f"`structure` must come from `qs.surrogate.Structure.of({n}, ...)`.")
         if n % check_count("copies", copies):
@@ -179,13 +187,17 @@ class Sampler(Pytree):
         pairs = [(i + shift, j + shift) for shift in range(0, n, sites) for i, j in bonds]
         if moves is not None and not isinstance(moves, Partial):
             moves = Partial(_with_standard_key, Partial(moves))
-        if moves is None and pairs and sector:
-            moves = Partial(hop, np.array(pairs, np.int32), np.ones(len(pairs), np.float32))
+        if moves is None and pairs and has_totals(space):
+            moves = Partial(hop, qudits, np.array(pairs, np.int32), np.ones(len(pairs), np.float32))
         coarse = Structure.by_separation(sites, bonds, copies) if bonds and structure is None else None
-        all_moves = Moves(space, Sweep.over(n, sector=sector, edges=pairs), moves, proposal)
+        sweep = ShiftSweep.on(qudits, pairs) if qudits else Sweep.over(n, sector=sector, edges=pairs)
+        all_moves = Moves(space, sweep, moves, proposal)
+        start = surrogate or (
+            Jastrow.uniform(qudits) if qudits else Ising.zeros(n, structure.terms if structure else ())
+        )
         return cls(
             Surveyor(all_moves, structure, coarse, surrogate is not None),
-            (surrogate or Ising.zeros(n, structure.terms if structure else ())).astype(jnp.float32),
+            start.astype(jnp.float32),
             power,
             effort,
             log_psi,

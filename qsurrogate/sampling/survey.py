@@ -103,7 +103,7 @@ class Surveyor(Pytree):
         ising = optax.tree.where(broken, guide.ising, self._refit(guide.ising, walker, seen))
         shift = jnp.mean(guide.ising.energy(walker.offered.spins) - ising.energy(walker.offered.spins))
         findings = plan.Findings(seen.acceptance(), jnp.std(seen.scouts), seen.error, *needs)
-        length = plan.next_length(guide.length, findings.acceptance, walker, moves.sweep.blocks_per_sweep)
+        length = plan.next_length(guide, findings.acceptance, walker, moves.sweep.blocks_per_sweep)
         guide = Guide(ising, peaks, guide.log_partition + shift, length, guide.stages)
         return Survey(walker.chains, explorers, guide, findings, broken), news
 
@@ -127,6 +127,14 @@ class Surveyor(Pytree):
         ridge, steps, target = constants.RIDGE, constants.FIT_STEPS, kappa - ising.energy(spins)
         if self.coarse:
             # One round determines the few tied couplings, but only a small share of all n²/2. Those then move slowly.
-            change = fit(spins, kappa, weights=weights, structure=self.coarse, ridge=ridge, steps=steps)
+            change = fit(
+                spins,
+                kappa,
+                weights=weights,
+                start=jax.tree.map(jnp.zeros_like, ising.quadratic()),
+                structure=self.coarse,
+                ridge=ridge,
+                steps=steps,
+            )
             ising, ridge = jax.tree.map(jnp.add, ising, change), ridge + ising.n**2 / (2 * len(spins))
         return fit(spins, target, weights=weights, start=ising, structure=self.structure, ridge=ridge, steps=steps)

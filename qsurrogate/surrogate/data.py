@@ -4,14 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_shape, concrete, real_array, spin_array
+from qsurrogate._checks import check_shape, concrete, real_array
 from qsurrogate.errors import InputError, NonFiniteError
+from qsurrogate.ising import Ising
+from qsurrogate.qudits import checked_spins
 
 
 def checked_data(
-    spins: jax.Array, log_density: jax.Array, weights: jax.Array | None, n: int | None = None
+    spins: jax.Array, log_density: jax.Array, weights: jax.Array | None, model: Ising | None = None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    spins, log_density = spin_array("spins", spins, n), real_array("log_density", log_density)
+    spins = checked_spins("spins", spins, model.n if model else None, getattr(model, "qudits", None))
+    log_density = real_array("log_density", log_density)
     weights = jnp.ones_like(log_density) if weights is None else real_array("weights", weights)
     check_shape("log_density", log_density, spins.shape[:1])
     check_shape("weights", weights, spins.shape[:1])

@@ -35,7 +35,8 @@ def fit(
         spins: configurations, of shape (samples, n). A chain's own samples give the best surrogate.
         log_density: log ρ of each, in any normalisation. Entries of −inf are left out.
         weights: of the samples in the variance; equal by default.
-        start: the previous fit. What the data do not determine stays as it is there, or else zero.
+        start: the previous fit. What the data do not determine stays as it is there, or else zero. For sites with
+            many levels it must be a `Jastrow` model, and so is the result.
         structure: restricts or extends the coefficients; by default all fields and couplings are free.
         ridge: the pull toward `start`.
         steps: the most steps to take. A handful is enough to follow a state in training.
@@ -46,7 +47,7 @@ def fit(
         >>> bool(jnp.allclose(fit(spins, 3 - truth.energy(spins)).couplings, truth.couplings, atol=1e-4))
         True
     """
-    spins, log_density, weights = checked_data(spins, log_density, weights, start.n if start else None)
+    spins, log_density, weights = checked_data(spins, log_density, weights, start)
     n, terms = spins.shape[1], structure.terms if structure else start.terms if start else ()
     start = start or Ising.zeros(n, terms, common_type(log_density, jnp.float32))
     check_finite("start", start)
@@ -68,10 +69,7 @@ def _fit(
     steps: int,
 ) -> Ising:
     def project(ising: Ising) -> Ising:
-        if structure:
-            return structure.project(ising)
-        couplings = (ising.couplings + ising.couplings.T) / 2
-        return ising.replace(couplings=jnp.where(jnp.eye(ising.n, dtype=bool), 0, couplings))
+        return structure.project(ising) if structure else ising.symmetrised()
 
     start = project(start)
     target, weights = (part.astype(start.dtype) for part in without_zeros(log_density, weights))

@@ -101,7 +101,7 @@ def refine(ising: Ising, spins: jax.Array, log_density: jax.Array, *, steps: int
 
     The constant c is free. The result is never worse than `ising` by this measure.
     """
-    spins, log_density, _ = checked_data(spins, log_density, None, ising.n)
+    spins, log_density, _ = checked_data(spins, log_density, None, ising)
     return _refine(ising, spins, log_density, check_count("steps", steps))
 
 

@@ -29,7 +29,7 @@ def report(ising: Ising, spins: jax.Array, log_density: jax.Array, *, weights: j
 
     Use samples that the fit has not seen. Whatever weight φ puts where ρ has none goes unnoticed.
     """
-    return _report(ising, *checked_data(spins, log_density, weights, ising.n))
+    return _report(ising, *checked_data(spins, log_density, weights, ising))
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from scipy import sparse
 from qsurrogate._checks import check_count, checked_edges
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.ising import Ising, Terms, checked_terms
+from qsurrogate.jastrow import Jastrow
 from qsurrogate.symmetries import checked_permutations
 
 
@@ -90,6 +91,13 @@ class Structure(Pytree):
             )
             return jnp.where(labels < 0, 0, (sums / jnp.maximum(counts, 1))[labels])
 
+        if isinstance(ising, Jastrow):  # What belongs to one site is tied as its field is.
+            own = jax.vmap(average, (1, None), 1)
+            couplings = average(ising.couplings, self.couplings) + jnp.diag(
+                average(jnp.diag(ising.couplings), self.fields)
+            )
+            wells = None if ising.wells is None else own(ising.wells, self.fields)
+            return ising.replace(fields=average(ising.fields, self.fields), couplings=couplings, wells=wells)
         weights = average(ising.weights, self.weights) if self.terms else None
         return Ising(average(ising.fields, self.fields), average(ising.couplings, self.couplings), self.terms, weights)
 

@@ -165,7 +165,7 @@ class Runner:
         if not (pull := self.pull):
             return []
         search = sectors.determinants if self.setup.reference else sectors.neighbours
-        targets = search(self.setup.hamiltonian, pull, np.array(best.typical, np.int8))
+        targets = search(self.setup.hamiltonian, pull, np.array(best.typical, self.setup.hamiltonian.space.dtype))
         targets = [best.witness, *targets] if best.lowest < best.energy.mean else targets
         labels = {pull.label(target) for target in tried}
         return [target for target in targets if pull.label(target) not in labels]

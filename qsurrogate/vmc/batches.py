@@ -18,6 +18,7 @@ from qsurrogate._host import own_errors
 from qsurrogate._random import drawn, quick_key
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
+from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, centred, estimate, squared
 from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
@@ -90,14 +91,14 @@ def draws(
 
 
 @LeanJit
-def joined(batches: tuple[Batch, ...]) -> Batch:
+def joined(batches: tuple[Batch, ...], space: Space) -> Batch:
     """Successive batches of one state and one φ, as one with longer chains."""
 
     def of_samples(column: Callable[[Batch], jax.Array]) -> jax.Array:
         return jnp.concatenate([column(batch)[batch.distinct.places] for batch in batches], 1)
 
     spins = of_samples(lambda batch: batch.distinct.spins)
-    distinct = Distinct.of(spins, len(batches) * len(batches[0].distinct.spins))
+    distinct = Distinct.of(spins, space, len(batches) * len(batches[0].distinct.spins))
     sizes, energies, diagonal = (
         shard(jnp.zeros(len(distinct.spins), values.dtype).at[distinct.places].set(values))
         for values in (of_samples(operator.attrgetter(name)) for name in ("sizes", "local_energies", "diagonal"))
@@ -141,7 +142,7 @@ def measured(
         inflow = jnp.sum(sizes * jnp.exp(power / 2 * jnp.log(squares)), 1)
         return row.values(), row.diagonal.real, terms, sizes.sum(1), inflow
 
-    distinct = Distinct.of(spins, hamiltonian.space.size)
+    distinct = Distinct.of(spins, hamiltonian.space)
     far = patterns(jax.random.fold_in(quick_key(key), 2), ising, hamiltonian.space)
     both = distinct.after(jnp.where(hamiltonian.space.contains(far)[:, None], far, distinct.spins[:1]))
     logs, places = both.evaluate(psi), distinct.places

@@ -35,7 +35,7 @@ def correlations(log_psi: LogPsi, params: Any, batch: sampling.Batch, axes: str 
         >>> correlations(uniform, None, batch, "XYZ").mean[0].round(3).tolist()
         [3.0, 1.0, 1.0, 1.0]
     """
-    return _correlations(Wavefunction.of(log_psi, params), checked_batch("batch", batch), _checked(axes))
+    return _correlations(Wavefunction.of(log_psi, params), _of_qubits(batch), _checked(axes))
 
 
 def structure_factor(
@@ -59,7 +59,7 @@ def structure_factor(
         >>> structure_factor(uniform, None, batch, [0, jnp.pi], axes="XYZ").mean.round(3).tolist()
         [6.0, 2.0]
     """
-    batch = checked_batch("batch", batch)
+    batch = _of_qubits(batch)
     n = batch.spins.shape[2]
     waves = real_array("wavevectors", wavevectors).astype(float)
     places = real_array("positions", np.arange(n) if positions is None else positions).astype(float)
@@ -73,6 +73,13 @@ def structure_factor(
     angles = jnp.matmul(places, waves.reshape(-1, places.shape[1]).T, precision="highest")
     found = _structure_factor(Wavefunction.of(log_psi, params), batch, angles, _checked(axes))
     return Estimate(*(field.reshape(waves.shape[:-1]) for field in found))
+
+
+def _of_qubits(batch: Any) -> sampling.Batch:
+    batch = checked_batch("batch", batch)
+    if batch.space.qudits and set(batch.space.qudits.counts) != {2}:
+        raise InputError("Pauli matrices need two levels on every site. Give `average` a list of operators instead.")
+    return batch
 
 
 def _checked(axes: str) -> str:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate.markov.sharding import device_count, shard, whole_shares
-from qsurrogate.spins import packed
+from qsurrogate.spins import Space
 
 _ON_CPU = 2**9
 
@@ -23,15 +23,14 @@ class Distinct(NamedTuple):
     places: jax.Array  # the row that each sample is equal to
 
     @classmethod
-    def of(cls, samples: jax.Array, most: int) -> Distinct:
-        """For `samples` of shape (..., n), among which at most `most` differ."""
+    def of(cls, samples: jax.Array, space: Space, most: int | None = None) -> Distinct:
+        """For `samples` of shape (..., n), among which no more differ than `most`, or the space holds."""
         rows = samples.reshape(-1, samples.shape[-1])
-        *words, order = jax.lax.sort(
-            [*packed(rows).T, jnp.arange(len(rows), dtype=jnp.int32)], num_keys=-(-rows.shape[1] // 32)
-        )
+        words = list(space.packed(rows).T)
+        *words, order = jax.lax.sort([*words, jnp.arange(len(rows), dtype=jnp.int32)], num_keys=len(words))
         changes = jnp.stack([word[1:] != word[:-1] for word in words]).any(0)
         ranks = jnp.cumsum(jnp.pad(changes, (1, 0)), dtype=jnp.int32)
-        room = whole_shares(min(most, len(rows)))
+        room = whole_shares(min(most or space.size, len(rows)))
         chosen = jnp.zeros(room, jnp.int32).at[ranks].max(order)
         places = jnp.zeros_like(order).at[order].set(ranks)
         return cls(shard(rows[chosen]), ranks[-1] + 1, places.reshape(samples.shape[:-1]))

@@ -48,6 +48,14 @@ def patterns(key: jax.Array, ising: Ising, space: Space) -> jax.Array:
     modes = jnp.linalg.eigh(ising.couplings)[1][:, ::-1]
     mixed = np.arange(space.n) < np.geomspace(2, max(2, space.n / 2), COUNT)[:, None]
     waves = matmul(jnp.where(mixed, drawn(jax.random.logistic, key, mixed.shape, modes.dtype), 0), modes.T)
+    if qudits := space.qudits:  # The sites with the lowest waves are filled first.
+        levels = jnp.where(waves < 0, qudits.tops[None], 0)
+        for where, total in qudits.runs():
+            if total is not None:
+                tops = qudits.tops[None, where]
+                ahead = jnp.where(waves[:, where, None] > waves[:, None, where], tops[None], 0).sum(2, jnp.int32)
+                levels = levels.at[:, where].set(jnp.clip(total - ahead, 0, tops))
+        return qudits.at_levels(levels)
     if space.sector:
         ranks = [(waves[:, where, None] > waves[:, None, where]).sum(2) for where, _ in space.sector.groups()]
         waves = jnp.hstack([rank - down for rank, down in zip(ranks, space.sector.down, strict=True)])

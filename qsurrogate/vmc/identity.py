@@ -14,6 +14,7 @@ from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.optimizers import FromOptax
 from qsurrogate.vmc.paulis import PauliSum
 from qsurrogate.vmc.setup import Setup
+from qsurrogate.vmc.spreads import probes
 
 Settings = dict[str, Description]
 
@@ -33,10 +34,12 @@ def settings(
     spins = rng.choice(np.array([-1, 1], np.int8), (_PROBES, hamiltonian.n))
     for where, group in hamiltonian.sector.groups() if hamiltonian.sector else ():
         spins[:, where] = np.where(rng.rand(_PROBES, group.n).argsort(1) < group.down[0], -1, 1)
+    if qudits := hamiltonian.space.qudits:
+        spins = np.asarray(probes(qudits))[:_PROBES]
     inside, logs, updates = _behaviour(key, setup, variables, params, spins)
     parts = {
         "seed": str(np.asarray(jax.random.key_data(key) if key.ndim == 0 else key).tolist()),
-        "sector": {"space": str(space_of(hamiltonian.sector, hamiltonian.n)), "constraint": inside},
+        "sector": {"space": str(qudits or space_of(hamiltonian.sector, hamiltonian.n)), "constraint": inside},
         "Hamiltonian": _hamiltonian(hamiltonian, spins),
         "model": {"module": setup.model, "output": Computed(logs), "parameters": jax.tree.map(_layout, params)},
         "start": {"variables": setup.variables if variables is None else variables},

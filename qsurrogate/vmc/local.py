@@ -107,7 +107,12 @@ def over_rows(
         return distinct.map(rows, max(1, MOST_PARTNERS // operator.width), logs, distinct.live)
 
     model = getattr(psi, "model", None)
-    if not isinstance(operator, PauliSum) or type(model) is not RBM or operator.flips.shape[1] > 2:
+    if (
+        not isinstance(operator, PauliSum)
+        or type(model) is not RBM
+        or operator.flips.shape[1] > 2
+        or np.abs(psi.levels).max() > 1
+    ):
         return general()
     params, phases = model.untied(psi.params), phases_of(psi.variables)
     flips = Flips.of(params, model.beta, phases, operator.flips[1:], opposite=operator.sector is not None)

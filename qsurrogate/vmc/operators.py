@@ -10,7 +10,7 @@ import numpy as np
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.spins import Constrained, FullSpace, Sector, Space, packed, space_of
+from qsurrogate.spins import Constrained, FullSpace, Levels, Sector, Space, space_of
 
 _CONNECTIONS = 2**14  # that are held at a time
 _PAIRS = 4096  # of configurations, on which Hermiticity is tested
@@ -25,7 +25,7 @@ class Operator(Pytree):
     Attributes:
         n: the number of spins.
         sector: the configurations that it acts among; None for all of them.
-        levels: the values that a model receives for spin +1 and for spin −1.
+        levels: the values that a model receives for spin +1 and for spin −1, and on a straight line for others.
         guess: g of a product state log ψ = g·v from which an RBM starts.
         rivals: other such g, of shape (count, n), that `train` tries too.
         orbitals: of fermions, (2, m, m): the mean field's for each spin, occupied first. A `Backflow` starts there.
@@ -42,7 +42,7 @@ class Operator(Pytree):
 
     n: int = static()
     sector: Sector | None = static(default=None, kw_only=True)
-    levels: tuple[int, int] = static(default=(1, -1), kw_only=True)
+    levels: Levels = static(default=(1, -1), kw_only=True)
     guess: Any = dataclasses.field(default=None, kw_only=True)
     rivals: Any = dataclasses.field(default=None, kw_only=True)
     orbitals: Any = dataclasses.field(default=None, kw_only=True)
@@ -59,7 +59,9 @@ class Operator(Pytree):
     @property
     def width(self) -> int:
         """The most configurations that one is connected to."""
-        return jax.eval_shape(type(self).connections, self, jax.ShapeDtypeStruct((1, self.n), jnp.int8))[1].shape[1]
+        return jax.eval_shape(type(self).connections, self, jax.ShapeDtypeStruct((1, self.n), self.space.dtype))[
+            1
+        ].shape[1]
 
     @property
     def rows_at_a_time(self) -> int:
@@ -80,7 +82,7 @@ class Operator(Pytree):
     def packed_split(self, spins: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """`split`, with each partner as `packed` bits."""
         diagonal, others, elements = self.split(spins)
-        return diagonal, jax.vmap(packed)(others), elements
+        return diagonal, jax.vmap(self.space.packed)(others), elements
 
     def kept(self, spins: jax.Array, others: jax.Array, elements: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The connections of `spins`, without those that leave the space."""
@@ -217,6 +219,8 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
     """The sector, levels and guesses of a combination of the two."""
     if left.n != right.n:
         raise InputError(f"Operators on {left.n} and on {right.n} spins cannot be combined.")
+    if _counts(left.space) != _counts(right.space):
+        raise InputError("Operators on sites with different numbers of levels cannot be combined.")
     fixed = {operator.sector for operator in (left, right) if operator.sector and not operator.presumed}
     if len(fixed) > 1:
         raise InputError(f"Operators in {left.sector} and in {right.sector} cannot be combined.")
@@ -232,10 +236,17 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
     }
 
 
+def _counts(space: Space) -> tuple[int, ...]:
+    return space.qudits.counts if space.qudits else (2,) * space.n
+
+
 def _joined(fields: Any, kind: Any, left: Operator, right: Operator, hermitian: bool | None) -> Operator:
     """A `Sum` or a `Product`, which evaluates its parts each time. `fields` gives its own from the two parts."""
     settings: dict[str, Any] = shared_settings(left, right) | {"presumed": False, "reopened": False}
-    homes = [operator.space for operator in (left, right) if isinstance(operator.space, Constrained)]
+    homes = [
+        operator.space for operator in (left, right) if isinstance(operator.space, Constrained) or operator.space.qudits
+    ]
+    homes.sort(key=lambda home: (not isinstance(home, Constrained), home.size))
     space = homes[0] if homes else space_of(settings["sector"], left.n)
     parts = [part.within(FullSpace(part.n)) if part.presumed else part for part in (left, right)]
     joined = kind(left.n, space, *fields(*parts), hermitian=hermitian, **settings)
@@ -291,6 +302,10 @@ def check_operator(name: str, operator: Any, space: Space | None = None) -> Oper
         )
     if space and operator.n != space.n:
         raise InputError(f"`{name}` must be a `qs.vmc.Operator` on {space.n} spins, but acts on {operator.n}.")
+    if space and _counts(space) != _counts(own := operator.space):
+        raise InputError(f"The sites of `{name}` have {_counts(own)} levels, but the state's have {_counts(space)}.")
+    if space and own.qudits and not own.qudits.free.all() and own.qudits != space.qudits:
+        raise InputError(f"`{name}` acts in {own.qudits}, but the state lies in {space.qudits or space}.")
     if space and operator.sector not in (None, space.sector) and not operator.presumed:
         raise InputError(f"`{name}` acts in {operator.sector}, but the state lies in {space.sector or space}.")
     operator = operator.within(space or operator.space)

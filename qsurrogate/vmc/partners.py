@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from qsurrogate._random import hashed
 from qsurrogate.markov.sharding import on_each_device, whole_shares
-from qsurrogate.spins import packed, unpacked
+from qsurrogate.spins import Space
 from qsurrogate.vmc.distinct import Distinct, filled
 from qsurrogate.vmc.operators import Operator
 
@@ -28,7 +28,7 @@ def partner_ratios(
         if not elements.size:
             return diagonal, elements, elements
         wanted = live[:, None] & (zeros | (elements != 0))
-        steps = evaluated(psi, spins, logs, live, others, wanted) - logs[:, None]
+        steps = evaluated(psi, operator.space, spins, logs, live, others, wanted) - logs[:, None]
         return diagonal, elements, jnp.exp(jnp.where(wanted, steps, -jnp.inf))
 
     count = len(spins)
@@ -38,12 +38,12 @@ def partner_ratios(
 
 
 def evaluated(
-    psi: Any, spins: jax.Array, logs: jax.Array, live: jax.Array, others: jax.Array, wanted: jax.Array
+    psi: Any, space: Space, spins: jax.Array, logs: jax.Array, live: jax.Array, others: jax.Array, wanted: jax.Array
 ) -> jax.Array:
     """log ψ at the `wanted` ones of the packed `others`. That of the `live` rows of `spins` is known to be `logs`."""
-    rows = jnp.concatenate([packed(spins), others.reshape(wanted.size, -1)])
+    rows = jnp.concatenate([space.packed(spins), others.reshape(wanted.size, -1)])
     new = _unseen(rows, jnp.concatenate([live, wanted.ravel()]), len(spins))
-    values = new.evaluate(lambda words: psi(unpacked(words, spins.shape[1])))
+    values = new.evaluate(lambda words: psi(space.unpacked(words)))
     return jnp.concatenate([logs, values])[new.places].reshape(wanted.shape)
 
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax.custom_derivatives import zero_from_primal
 
 from qsurrogate import sampling
-from qsurrogate._checks import check_shape, spin_array
+from qsurrogate._checks import check_shape
 from qsurrogate.errors import InputError
+from qsurrogate.qudits import checked_spins
 from qsurrogate.spins import FullSpace, Space
 from qsurrogate.vmc.distinct import Distinct
 from qsurrogate.vmc.estimates import Estimate, estimate, squared, times
@@ -50,7 +51,7 @@ def checked_batch(name: str, batch: Any) -> sampling.Batch:
     chains, steps, n = jnp.shape(batch.spins)
     check_shape(f"{name}.log_weights", batch.log_weights, (chains, steps))
     if batch.diagnostics is None:  # No sampler made it.
-        spin_array(f"{name}.spins", batch.spins.reshape(-1, n))
+        checked_spins(f"{name}.spins", batch.spins.reshape(-1, n), n, getattr(batch.space, "qudits", None))
     return sampling.Batch(batch.spins, batch.log_weights, None, batch.space or FullSpace(n))
 
 
@@ -62,10 +63,10 @@ class Samples(NamedTuple):
     @classmethod
     def of(cls, psi: Any, batch: sampling.Batch) -> Samples:
         space: Space = batch.space or FullSpace(batch.spins.shape[-1])
-        log_weights, spins = jax.lax.stop_gradient(batch.log_weights).astype(float), batch.spins.astype(jnp.int8)
+        log_weights, spins = jax.lax.stop_gradient(batch.log_weights).astype(float), batch.spins.astype(space.dtype)
         # Where ψ is zero, a model's derivative may be NaN. Such samples have no weight, and repeat another.
         heaviest = spins.reshape(-1, space.n)[log_weights.argmax()]
-        distinct = Distinct.of(jnp.where(jnp.isneginf(log_weights)[..., None], heaviest[None, None], spins), space.size)
+        distinct = Distinct.of(jnp.where(jnp.isneginf(log_weights)[..., None], heaviest[None, None], spins), space)
         return cls(distinct, distinct.evaluate(psi), log_weights)
 
     def weights(self) -> jax.Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from qsurrogate._checks import traced
 from qsurrogate.ising import matmul
+from qsurrogate.spins import Space
 from qsurrogate.vmc.operators import Operator
 from qsurrogate.vmc.spreads import probed_moves
 
@@ -30,17 +31,17 @@ class Pull(NamedTuple):
     strength: Any
 
     def __call__(self, spins: jax.Array) -> jax.Array:
-        steps = (spins - self.target[None]).astype(jnp.float32) / 2
+        steps = (spins.astype(jnp.float32) - self.target[None]) / 2
         broken = matmul(abs(steps), self.parities.T) % 2
         distances = jnp.sum(matmul(steps, self.sums.T) ** 2, 1) + broken.max(1, initial=0)
         return self.strength * distances.astype(float)
 
     def toward(self, target: Any, strength: float) -> Pull:
-        return self._replace(target=np.asarray(target, np.int8), strength=np.asarray(strength, float))
+        return self._replace(target=np.asarray(target, np.float32), strength=np.asarray(strength, float))
 
     def label(self, spins: Any) -> tuple[float, ...]:
         """The same for all configurations of a sector."""
-        down = (np.asarray(spins) < 0).astype(float)
+        down = (1 - np.asarray(spins, float)) / 2
         return (*np.round(self.sums @ down, 3).tolist(), *(self.parities @ down % 2).tolist())
 
 
@@ -53,17 +54,25 @@ def known_parities(hamiltonian: Operator) -> np.ndarray:
 def no_pull(hamiltonian: Operator, parities: Any = None) -> Pull | None:
     """A `Pull` of no strength, or None if no `parities` are given and the Hamiltonian connects its whole space."""
     space, n = hamiltonian.space, hamiltonian.n
-    steps = np.unique(probed_moves(hamiltonian)[0].view(f"V{n}")).view(np.int8).reshape(-1, n)
-    fixed = np.equal.outer(np.unique(space.sector.labels), space.sector.labels) if space.sector else np.zeros((0, n))
+    steps = probed_moves(hamiltonian)[0]
+    steps = np.unique(steps.view(f"V{n * steps.itemsize}")).view(steps.dtype).reshape(-1, n)
+    fixed = np.equal.outer(np.unique((labels := _labels(space))[labels >= 0]), labels)
     known = np.vstack([steps, fixed], dtype=float)
     values, vectors = np.linalg.eigh(known.T @ known)
     sums = vectors[:, values < 1e-6].T
     sums /= np.sqrt(np.sum(sums**2, 0).max(initial=0))
     if parities is None:
-        parities = _parities(steps != 0)
+        parities = _parities(steps % 2 != 0)
         if not len(sums) and len(parities) <= len(fixed):
             return None
     return Pull(sums.astype(np.float32), np.asarray(parities, np.float32), None, None).toward(np.ones(n), 0)
+
+
+def _labels(space: Space) -> np.ndarray:
+    """Of the group whose total each site counts in, or −1."""
+    if qudits := space.qudits:
+        return np.where(qudits.free, -1, np.repeat(range(len(qudits.sites)), qudits.sites))
+    return space.sector.labels if space.sector else np.full(space.n, -1)
 
 
 def _parities(flips: np.ndarray) -> np.ndarray:
@@ -111,12 +120,17 @@ def determinants(hamiltonian: Operator, pull: Pull, spins: np.ndarray) -> list[l
 
 def _around(hamiltonian: Operator, spins: np.ndarray) -> list[tuple[float, list[int]]]:
     """`spins` and what one flip or exchange reaches, each with its diagonal energy, lowest first."""
-    space, sites = hamiltonian.space, range(hamiltonian.n)
-    moves = list(itertools.product(*(np.flatnonzero(spins == x) for x in (1, -1))) if space.sector else zip(sites))
+    space = hamiltonian.space
+    tops, free = space.qudits.tops if space.qudits else 1, _labels(space) < 0
+    steps = [(site, step) for site in range(space.n) for step in (-2, 2)]
+    steps = list(itertools.compress(steps, np.stack([spins > -tops, spins < tops], 1).ravel()))
+    pairs = itertools.product(*([x for x in steps if x[1] == step and not free[x[0]]] for step in (-2, 2)))
+    moves = [*((step,) for step in steps if free[step[0]]), *(pair for pair in pairs if pair[0][0] != pair[1][0])]
     moves = [moves[number] for number in np.random.default_rng(0).permutation(len(moves))[:_MOVES]]
     found = np.tile(spins, (len(moves) + 1, 1))
     for row, move in zip(found[1:], moves, strict=True):
-        row[list(move)] *= -1
+        for site, step in move:
+            row[site] += step
     diagonal, inside = jax.device_get(_diagonal(hamiltonian, found))
     return [(float(diagonal[row]), found[row].tolist()) for row in np.argsort(diagonal, kind="stable") if inside[row]]
 

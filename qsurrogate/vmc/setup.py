@@ -18,6 +18,7 @@ from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.models.wavefunction import Bound, Plain, Wavefunction, functional, input_type
 from qsurrogate.proposals import Proposal
 from qsurrogate.sampling import Sampler
+from qsurrogate.spins import valued
 from qsurrogate.surrogate import Structure
 from qsurrogate.vmc import references, thinning
 from qsurrogate.vmc.local import Table
@@ -117,7 +118,7 @@ class Setup(Pytree):
         reference = None
         if isinstance(model, backflow.Backflow):
             reference = references.start(model := references.checked(model, hamiltonian), hamiltonian)
-        dtype = input_type(model, variables, hamiltonian.n, hamiltonian.levels)
+        dtype = input_type(model, variables, hamiltonian.space, hamiltonian.levels)
         if structure is None and (group := _symmetries(model, hamiltonian.n)) is not None:
             structure = Structure.of(hamiltonian.n, symmetries=group)
         table = Table.of(hamiltonian, n_samples)
@@ -185,7 +186,8 @@ class Setup(Pytree):
         hamiltonian, model = self.hamiltonian, self.model
         if isinstance(model, Plain):
             raise InputError("A model that is a plain function cannot choose its own parameters. Pass `variables`.")
-        up = jnp.full((1, hamiltonian.n), hamiltonian.levels[0], self.dtype)
+        qudits = hamiltonian.space.qudits
+        up = valued(qudits.tops[None] if qudits else jnp.ones((1, hamiltonian.n)), hamiltonian.levels, self.dtype)
         variables = model.init(key, up)
         if isinstance(model, backflow.Backflow):
             dtype = variables["params"]["layer_0"].dtype

@@ -16,7 +16,7 @@ _READ = 2**24  # entries of partners
 
 def probes(space: Space) -> jax.Array | np.ndarray:
     """Configurations drawn uniformly, and always the same ones."""
-    if isinstance(space, Constrained):
+    if isinstance(space, Constrained) or space.qudits:
         return _drawn(space)
     if space.sector:
         return space.sector.examples(_COUNT)
@@ -36,7 +36,7 @@ def probed_moves(operator: Operator) -> tuple[np.ndarray, np.ndarray]:
     spins = np.asarray(probes(operator.space))[: max(8, _READ // (operator.width * operator.n))]
     _, others, elements = jax.device_get(_split(operator, spins))
     rows, places = np.nonzero(abs(elements) > 1e-9 * abs(elements).max(initial=0))
-    return (others[rows, places] - spins[rows]) // 2, elements[rows, places]
+    return others[rows, places] // 2 - spins[rows] // 2, elements[rows, places]
 
 
 @jax.jit

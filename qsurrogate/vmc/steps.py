@@ -159,7 +159,9 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batche
         -8.0
     """
     parts, samplers = zip(*draws(key, setup, state, check_count("batches", batches), training=True), strict=True)
-    return _update(key, setup, state, joined(parts) if batches > 1 else parts[0], samplers[-1], scale)
+    return _update(
+        key, setup, state, joined(parts, setup.hamiltonian.space) if batches > 1 else parts[0], samplers[-1], scale
+    )
 
 
 @LeanJit

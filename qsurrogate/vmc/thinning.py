@@ -158,7 +158,9 @@ def _part(key: jax.Array, rows: _Rows, operator: Thinnable, psi: Any, memory: Me
     own, codes = jax.tree.map(lambda x: x[owners], rows), _codes(others, operator.n, memory)
     chances = jnp.clip(jnp.float32(abs(elements)) * own.factor(memory._replace(scale=scale), codes), _RAREST, 1)
 
-    logs = jnp.where(live, evaluated(psi, rows.spins, rows.logs, rows.priorities > 0, others, live), -jnp.inf)
+    logs = jnp.where(
+        live, evaluated(psi, operator.space, rows.spins, rows.logs, rows.priorities > 0, others, live), -jnp.inf
+    )
     terms = jnp.where(
         live, times(elements.astype(float) / chances.astype(float), jnp.exp(logs - own.logs).astype(complex)), 0
     )

@@ -32,7 +32,7 @@ def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Ba
     distinct, space, power = batch.distinct, setup.hamiltonian.space, state.power.astype(float)
     starts = jnp.vstack([state.watched, distinct.spins[random_index(choice_key, (PLACES,), distinct.used)]])
     neighbours = setup.sampler.surveyor.moves.plain(move_key, state.sampler.ising, starts)[0]
-    pool = Distinct.of(jnp.vstack([state.watched, neighbours, space.random(random_key, PLACES)]), 4 * PLACES)
+    pool = Distinct.of(jnp.vstack([state.watched, neighbours, space.random(random_key, PLACES)]), space, 4 * PLACES)
 
     tangent = tangent_type(psi)(psi, pool, jnp.zeros(len(pool.spins)))
     signs = jax.random.rademacher(direction_key, tangent.vector.shape, jnp.int8)

@@ -133,7 +133,7 @@ def test_theorem_s2_1_and_the_signs_of_lemma_3(alpha, sign):
 
 def test_repeated_configurations_are_evaluated_once(key):
     samples = qs.spins.FullSpace(40).random(key, 7)[np.arange(60).reshape(6, 10) % 7]
-    distinct = Distinct.of(samples, 2**40)
+    distinct = Distinct.of(samples, qs.spins.FullSpace(samples.shape[-1]))
     assert distinct.used == 7
     np.testing.assert_array_equal(distinct.spins[distinct.places], samples)
     np.testing.assert_array_equal(distinct.map(lambda rows: jnp.ones(len(rows)), 4), np.arange(60) < 8)

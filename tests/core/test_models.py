@@ -125,11 +125,11 @@ def test_the_model_sees_each_real_partner_once(monkeypatch, key):
 
 def test_joined_batches_keep_every_sample():
     def batch(numbers):
-        distinct = Distinct.of(qs.spins.FullSpace(4).spins(jnp.array(numbers)), 16)
+        distinct = Distinct.of(qs.spins.FullSpace(4).spins(jnp.array(numbers)), qs.spins.FullSpace(4))
         own = qs.spins.FullSpace(4).index(distinct.spins).astype(float)
         return Batch(distinct, jnp.zeros((2, 2)), own, 2 * own, 3 * own, Noise(*jnp.zeros(3)), None, None)
 
-    both = joined([batch([[1, 5], [5, 9]]), batch([[9, 2], [2, 2]])])
+    both = joined([batch([[1, 5], [5, 9]]), batch([[9, 2], [2, 2]])], qs.spins.FullSpace(4))
     assert both.distinct.used == 4
     close(both.local_energies[both.distinct.places] / 2, [[1, 5, 9, 2], [5, 9, 2, 2]])
 

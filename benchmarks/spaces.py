@@ -1,0 +1,100 @@
+"""Spaces other than spin 1/2: whole NetKet scripts with either sampler, and effective samples per second.
+
+python benchmarks/spaces.py [scripts | speed ...]
+
+`speed` has the method of sampler.py. NetKet's sampler is the better of `MetropolisHamiltonian` and of a hop between
+neighbours that is written for this comparison, since NetKet has no such rule.
+"""
+
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import sampler
+import space_cases
+from timing import print_header, print_machine, print_row
+
+SCRIPTS = {
+    "spin-1 Heisenberg chain, 8": lambda: space_cases.spin_one(8),
+    "Bose-Hubbard, 8": lambda: space_cases.bose_hubbard(8),
+    "Kondo lattice, 3": lambda: space_cases.kondo(3),
+    "dissipative Ising chain, 4": lambda: space_cases.dissipative_ising(4),
+}
+TRAINED = {
+    "spin 1, RBM, 32": lambda: space_cases.spin_one(32),
+    "spin 1, CNN, 48": lambda: space_cases.spin_one(48, "CNN"),
+    "Bose-Hubbard, RBM, 32": lambda: space_cases.bose_hubbard(32, u=2.0),
+    "Bose-Hubbard, CNN, 48": lambda: space_cases.bose_hubbard(48, "CNN", u=6.0),
+}
+
+
+def summed(script, state):
+    """What the driver minimises, by full summation."""
+    matrix, vector = script.operator.to_sparse(), np.asarray(state.to_array())
+    image = matrix @ vector
+    return np.vdot(image if isinstance(state, nk.vqs.MCMixedState) else vector, image).real
+
+
+def scripts(names=SCRIPTS):
+    print_header("script, sites", "sampler", "estimate", "by full summation", "seconds")
+    for name in names:
+        script = SCRIPTS[name]()
+        for label, make in {"ours": script.ours, "NetKet's": script.theirs}.items():
+            began, driver = time.perf_counter(), script.driver(make())
+            driver.run(300, show_progress=False)
+            took, state, operator = time.perf_counter() - began, driver.state, script.operator
+            state.n_samples = 16_384
+            found = state.expect(operator.H @ operator if isinstance(state, nk.vqs.MCMixedState) else operator)
+            print_row(
+                name, label, f"{found.mean.real:.4f} ± {found.error_of_mean:.4f}", f"{summed(script, state):.4f}", took
+            )
+
+
+class Hop(nk.sampler.rules.MetropolisRule):
+    """On a ring, one unit from a site to a neighbour, among the hops that are possible."""
+
+    def transition(self, sampler, machine, parameters, state, key, states):
+        hilbert, n = sampler.hilbert, states.shape[1]
+
+        def possible(levels):
+            room = levels < hilbert.local_size - 1
+            return jnp.hstack([(levels > 0) & jnp.roll(room, -side, 1) for side in (1, -1)])
+
+        levels = hilbert.states_to_local_indices(states).astype(jnp.int8)
+        totals = jnp.cumsum(possible(levels), 1, jnp.float32)
+        lots = totals[:, -1:] * jax.random.uniform(key, (len(states), 1), jnp.float32)
+        back, site = jnp.divmod(jnp.sum(totals <= lots, 1), n)
+        moved = (
+            levels
+            - jax.nn.one_hot(site, n, dtype=jnp.int8)
+            + jax.nn.one_hot((site + 1 - 2 * back) % n, n, dtype=jnp.int8)
+        )
+        return hilbert.local_indices_to_states(moved, states.dtype), jnp.log(totals[:, -1] / possible(moved).sum(1))
+
+
+def speed(names=TRAINED):
+    sampler.print_columns()
+    for name in names:
+        script, snapshots = TRAINED[name](), []
+        driver = script.driver(script.ours(), n_samples=256)
+        for _ in range(120):
+            driver.run(1, show_progress=False)
+            snapshots.append(jax.device_get(driver.state.variables))
+
+        def hopping(hilbert=script.operator.hilbert, **options):
+            return nk.sampler.MetropolisSampler(hilbert, Hop(), **options)
+
+        label = f"{name}: {driver.state.expect(script.operator).mean.real / script.graph.n_nodes:.3f} a site"
+        sampler.compare(
+            label, script.ours, [script.theirs, hopping], script.model, snapshots[-8:], script.operator, script.graph
+        )
+
+
+if __name__ == "__main__":
+    print_machine("netket")
+    for part in sys.argv[1:] or ["scripts", "speed"]:
+        globals()[part]()
+        print()
