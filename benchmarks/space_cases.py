@@ -81,10 +81,11 @@ def kondo(n):
         return nk.operator.EmbedOperator(hilbert, left, 0) @ nk.operator.EmbedOperator(hilbert, right, 1)
 
     kinetic = -sum(hop(i, s, j, s) + hop(j, s, i, s) for i, j in graph.edges() for s in (1, -1))
-    operator = nk.operator.EmbedOperator(hilbert, kinetic, 0)
+    terms = [nk.operator.EmbedOperator(hilbert, kinetic, 0)]
     for i in range(n):
-        operator += both(hop(i, 1, i, 1) - hop(i, -1, i, -1), spin.sigmaz(moments, i)) * 0.5
-        operator += both(hop(i, 1, i, -1), spin.sigmam(moments, i)) + both(hop(i, -1, i, 1), spin.sigmap(moments, i))
+        terms += [both(hop(i, 1, i, 1) - hop(i, -1, i, -1), 0.5 * spin.sigmaz(moments, i))]
+        terms += [both(hop(i, 1, i, -1), spin.sigmam(moments, i)), both(hop(i, -1, i, 1), spin.sigmap(moments, i))]
+    operator = nk.operator.SumOperator(*terms)
     rule = nk.sampler.rules.TensorRule(
         hilbert,
         [

@@ -28,10 +28,10 @@ def _listeners() -> list[list[BaseException]]:
     return [failed for thread, failed in blocks if thread == threading.get_ident()][-1:]
 
 
-def callback(function: Callable[..., Any], fallback: jax.Array, *arguments: Any) -> Any:
+def callback(function: Callable[..., Any], fallback: Any, *arguments: Any) -> Any:
     """`function` of `fallback` and the arguments as NumPy arrays, called once. Its result is like `fallback`."""
 
-    def guarded(fallback: jax.Array, *arguments: Any) -> Any:
+    def guarded(fallback: Any, *arguments: Any) -> Any:
         listeners = _listeners()
         try:
             stopped = listeners and all(listeners)
@@ -43,7 +43,8 @@ def callback(function: Callable[..., Any], fallback: jax.Array, *arguments: Any)
                 failed.append(error)
             return fallback
 
-    return io_callback(guarded, jax.ShapeDtypeStruct(fallback.shape, fallback.dtype), fallback, *arguments)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), fallback)
+    return io_callback(guarded, shapes, fallback, *arguments)
 
 
 @contextlib.contextmanager

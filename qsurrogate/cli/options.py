@@ -121,7 +121,9 @@ def _add_run(commands: Any) -> None:
     group.add_argument("--backend", help="aer, a fake device such as fake_fez, or a real one such as ibm_fez")
     group.add_argument("--mode", choices=["job", "batch", "session"], help="default: job")
     group.add_argument("--couplings", choices=["all", "native"], help="those that the circuit has; default: all")
-    group.add_argument("--shots", type=_number(int, 1, 10**7), help="that the whole run may buy; default: 200000")
+    group.add_argument(
+        "--shots", type=_number(int, 1, 10**7), help="for the whole run, beside 4096 on readout; default: 200000"
+    )
     group.add_argument("--budget", type=_number(float, 0), metavar="SECONDS", help="default on a real device: 600")
     group.add_argument(
         "--journal", metavar="FILE", help="keeps the shots; default on a real device: qsurrogate-jobs.sqlite"

@@ -68,10 +68,15 @@ def _is_key(leaf: Any) -> bool:
 
 
 def input_type(model: Any, variables: Any, space: Space, levels: Levels) -> Any:
-    """What the model is given: a plain function integers, and a module floats, unless only integers suit it."""
-    if isinstance(model, Plain):
+    """What the model is given: a plain function integers, and a module floats, unless only integers suit it.
+
+    Levels beyond two are integers wherever they can be, as in NetKet.
+    """
+    tops, (up, down) = space.qudits.tops if space.qudits else 1, np.array(levels, float)
+    whole = not (np.any((up - down) % 1) or np.any((up + (tops - 1) * (up - down) / 2) % 1))
+    if isinstance(model, Plain) and whole:
         return space.dtype
-    if type(model) in (RBM, Backflow):
+    if type(model) in (RBM, Backflow) or not whole:
         return jnp.float32
 
     def shapes(dtype: Any) -> Any:
@@ -84,12 +89,11 @@ def input_type(model: Any, variables: Any, space: Space, levels: Levels) -> Any:
             return None
         return found
 
-    if shapes(jnp.float32) is not None or (layout := shapes(jnp.int32)) is None:
+    if (not space.qudits and shapes(jnp.float32) is not None) or (layout := shapes(jnp.int32)) is None:
         return jnp.float32
     # As an index, −1 is the last row, which in a table of two is also that of +1.
     rng = np.random.default_rng(0)
     made_up = jax.tree.map(lambda leaf: np.asarray(rng.uniform(-0.5, 0.5, leaf.shape), leaf.dtype), layout)
-    tops = space.qudits.tops if space.qudits else 1
     logs = concrete(
         jax.jit(model.apply)(made_up, valued(tops - 2 * rng.integers(tops + 1, size=(16, space.n)), levels, jnp.int32))
     )

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import netket as nk
 
-from qsurrogate._checks import check_count
+from qsurrogate._checks import check_count, traced
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError
 from qsurrogate.markov.sharding import on_mesh, shard
@@ -89,7 +89,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
         chain_length: int = 1,
         return_log_probabilities: bool = False,
     ) -> tuple[Any, SurrogateState]:
-        if state is None or state.rule_state.core.trail.is_blank():
+        if state is None or not (traced(ready := state.rule_state.ready) or ready):
             state = self.reset(machine, parameters, state)
         # The discarded and the kept part of a batch differ in length. With room for either, they compile once.
         room = max(chain_length, min(256, 2**23 // state.σ.size))
@@ -108,9 +108,9 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
             yield state.σ
 
 
-def _held(sampler: SurrogateSampler, key: jax.Array, core: State, memory: Any) -> SurrogateState:
+def _held(sampler: SurrogateSampler, key: jax.Array, core: State, memory: Any, *, ready: bool = True) -> SurrogateState:
     states = shard(spaces.to_states(sampler.hilbert, core.chains.spins, sampler.dtype))
-    state = SurrogateState(states, key, RuleState(core, memory), core.chains.log_density)
+    state = SurrogateState(states, key, RuleState(core, memory, jax.numpy.bool(ready)), core.chains.log_density)
     return state.replace(n_steps_proc=core.tally.passes.sum(), n_accepted_proc=core.tally.moved.astype(int))
 
 
@@ -125,7 +125,7 @@ def _init(sampler: SurrogateSampler, psi: Wavefunction, key: jax.Array) -> Surro
     # Only the shapes of the memory matter until the first reset.
     shapes = jax.eval_shape(lambda: sampler.core.memory(core, _USUAL_STEPS))
     memory = jax.tree.map(lambda leaf: shard(jax.numpy.zeros_like(leaf)), shapes)
-    return _held(sampler, jax.random.fold_in(key, 1), core, memory)
+    return _held(sampler, jax.random.fold_in(key, 1), core, memory, ready=False)
 
 
 @jax.jit

@@ -15,6 +15,7 @@ from qsurrogate.sampling import State
 class RuleState(NamedTuple):
     core: State
     memory: Any  # the proposal's, which is not saved
+    ready: jax.Array  # whether a batch has begun since the state was made or loaded
 
 
 class SurrogateState(nk.sampler.MetropolisSamplerState):
@@ -41,7 +42,7 @@ def _from_dict(state: SurrogateState, saved: dict[str, Any]) -> SurrogateState:
         core = jax.tree.unflatten(jax.tree.structure(core), [placed(theirs[name], ours[name]) for name in ours])
     else:
         core = core._replace(trail=core.trail.blank())
-    state = state.replace(rule_state=state.rule_state._replace(core=core))
+    state = state.replace(rule_state=state.rule_state._replace(core=core, ready=state.rule_state.ready & False))
     if np.shape(saved.get("σ", ()))[1:] != state.σ.shape[1:]:
         return state
     rng = jax.random.wrap_key_data(placed(saved["rng"], jax.random.key_data(state.rng)))

@@ -91,21 +91,22 @@ class Blocks(NamedTuple):
             return np.ones(len(starts), bool)
         return np.any(self.fillings(starts[:, 1:]) % np.array(sector.sites), 1)
 
-    def _sectors(self, number: int) -> Iterator[Sector]:
-        """Those that a block can be in and move in."""
+    def _sectors(self, site: int) -> Iterator[Sector]:
+        """Those that a block with this site can be in and move in."""
         size, sector = self.sites.shape[1], self.sector
         if not sector:
             yield from (Sector(size, down) for down in range(size + 1))
         elif size == self.n:
             yield from [sector] * (sector.size > 1)
         else:
-            group = next(x for at, x in sector.groups() if at.start <= self.sites[number, 0] < at.stop)
+            group = next(x for at, x in sector.groups() if at.start <= site < at.stop)
             least, most = max(1, size - group.n + group.down[0]), min(size - 1, group.down[0])
             yield from (Sector(size, down) for down in range(least, most + 1))
 
     def most_starts(self) -> int:
-        """That any one block can move from."""
-        return max(sum(sector.size for sector in self._sectors(number)) for number in range(len(self.sites)))
+        """That any block of this size can move from, wherever it lies."""
+        firsts = [at.start for at, _ in self.sector.groups()] if self.sector else [0]
+        return max(sum(sector.size for sector in self._sectors(site)) for site in firsts)
 
     def listed(self) -> np.ndarray | None:
         """Every start that can move, unless there are too many."""
@@ -114,7 +115,7 @@ class Blocks(NamedTuple):
         rows = [
             (number, *itertools.chain(*parts))
             for number in range(len(self.sites))
-            for sector in self._sectors(number)
+            for sector in self._sectors(self.sites[number, 0])
             for parts in itertools.product(*map(_arrangements, sector.sites, sector.down, strict=True))
         ]
         return np.array(rows, np.int16).reshape(-1, 1 + self.sites.shape[1])

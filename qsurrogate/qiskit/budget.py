@@ -53,6 +53,11 @@ def job_seconds(backend: Any, shots: int, gate_seconds: float) -> float:
     return _JOB_SECONDS + shots * (_SHOT_SECONDS + delay + gate_seconds)
 
 
+def needed_seconds(expected: float) -> int:
+    """That must be left for a job to be sent to the service."""
+    return math.ceil(_NEEDED * expected)
+
+
 def idle_seconds(jobs: int) -> float:
     """What a session's clock may add to its jobs."""
     return jobs * _IDLE
@@ -118,8 +123,9 @@ class Account:
         charges = self.journal.charges() | ({clock.tag: clock} if clock else {})
         spent = math.fsum(max(charge.seconds, charge.most or 0) for charge in charges.values())
         estimate = job_seconds(self.backend, shots, gate_seconds)
-        expected = estimate * max([1, *(x.seconds / x.estimate for x in charges.values() if x.estimate)])
-        needed = math.ceil(_NEEDED * expected) if self.service else estimate
+        # A bill is rounded up to whole seconds, which says nothing about the speed.
+        expected = estimate * max([1, *((x.seconds - 1) / x.estimate for x in charges.values() if x.estimate)])
+        needed = needed_seconds(expected) if self.service else estimate
         usage = self.usage()
         after = Usage(usage.jobs + 1, usage.shots + shots, spent + needed)
         for kind, limit in vars(self.budget).items():

@@ -1,5 +1,6 @@
 """What a device will be asked for, before anything is sent."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from qsurrogate.ising import Ising
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.qiskit import allowance
 from qsurrogate.qiskit.blocks import Blocks
-from qsurrogate.qiskit.budget import idle_seconds, job_seconds
+from qsurrogate.qiskit.budget import idle_seconds, job_seconds, needed_seconds
 from qsurrogate.qiskit.chains import run_ahead
 from qsurrogate.qiskit.device import CALIBRATION_SHOTS, Device
 from qsurrogate.qiskit.pool import Lot, Pool
@@ -63,8 +64,10 @@ def of_run(device: Device, blocks: Blocks, shots: int, demand: int, steps: int) 
 def _total(device: Device, blocks: Blocks, sizes: list[int]) -> Estimate:
     program, runner = device.program(blocks.circuit), device.runner
     jobs = [(CALIBRATION_SHOTS, 0.0)] * (runner.twirl and bool(sizes)) + [(x, program.gate_seconds) for x in sizes]
-    bills = (job_seconds(runner.backend, *job) for job in jobs)
-    seconds = math.fsum(map(math.ceil, bills) if runner.service else bills)  # The service bills whole seconds.
+    seconds = math.fsum(bills := [job_seconds(runner.backend, *job) for job in jobs])
+    if runner.service:  # It bills whole seconds, and a budget of this many must let every job be sent.
+        spent = itertools.accumulate(map(math.ceil, bills), initial=0)
+        seconds = max((before + needed_seconds(bill) for bill, before in zip(bills, spent, strict=False)), default=0)
     seconds += idle_seconds(len(jobs)) if runner.account.session else 0
     size = len(program.qubits), program.circuit.depth(), program.circuit.num_nonlocal_gates()
     return Estimate(*size, len(jobs), sum(shots for shots, _ in jobs), seconds, program.error_free)

@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from qsurrogate.circuits import Circuit
@@ -38,6 +39,9 @@ class Choice(NamedTuple):
 def designed(device: Device, circuit: Circuit, choice: Choice, means: Any = None) -> Blocks:
     """The first option that leaves enough shots free of error, or else the last. `means` are those of the spins."""
 
+    if choice.sparing:  # With no coupling of zero, all circuits of a run have one shape, and so one cost.
+        circuit = jax.tree.map(lambda leaf: np.where(leaf == 0, 1e-30, leaf) if np.ndim(leaf) == 2 else leaf, circuit)
+
     def blocks(size: int, layers: int) -> Blocks:
         short = circuit.replace(layers=layers)
         every = Blocks.of(short, windows(circuit.phases.n, circuit.sector, size), means)
@@ -58,5 +62,5 @@ def designed(device: Device, circuit: Circuit, choice: Choice, means: Any = None
 
 def _at_best(device: Device, circuit: Circuit) -> float:
     """A bound on the error-free share, which spares compiling a circuit that is far too deep."""
-    pairs = 0 if device.native else np.count_nonzero(circuit.phases.couplings[0]) // 2
+    pairs = 0 if device.native else np.count_nonzero(np.triu(circuit.phases.couplings[0], 1))
     return (1 - placement.least_error(device.target)) ** (pairs * (circuit.layers - 1))

@@ -28,7 +28,7 @@ from qsurrogate.qiskit.costs import Estimate
 from qsurrogate.qiskit.design import Choice, designed
 from qsurrogate.qiskit.device import Device
 from qsurrogate.qiskit.jobs import Runner
-from qsurrogate.qiskit.journal import Journal, Move
+from qsurrogate.qiskit.journal import Journal
 from qsurrogate.qiskit.pool import MAX_SHOTS
 from qsurrogate.qiskit.report import Report, report
 from qsurrogate.qiskit.service import backend_of, service_of
@@ -41,12 +41,12 @@ if TYPE_CHECKING:
 DEFAULT_JOURNAL = "qsurrogate-jobs.sqlite"
 DEFAULT_SECONDS = 600
 RUN_SHOTS = 200_000  # about 90 seconds
-_KEPT_POOLS = 16
+_KEPT_POOLS = 64
 
 
 class _Memory(NamedTuple):
     first: jax.Array  # the seed of the first move, which names the pool of a fixed model
-    last: jax.Array  # and that of the latest
+    row: jax.Array  # of the latest move in the journal, or −1
     steps: jax.Array  # in all
     left: jax.Array
     progress: Progress | None = None
@@ -147,7 +147,7 @@ class Hardware(Pooled):
 
     def _blocks(self, ising: Ising) -> Blocks:
         self.check(ising.n)
-        return designed(self.device, jax.device_get(self._circuit(ising)), self.choice, np.zeros(ising.n))
+        return designed(self.device, jax.device_get(self._circuit(ising)), self.choice, np.zeros(ising.n, np.float32))
 
     def circuit(self, ising: Ising) -> Any:
         """The parameterised circuit that would be sent for `ising`."""
@@ -204,27 +204,28 @@ class Hardware(Pooled):
             supply, device.latest = Supply(device, need, seed, spins), (need.run, ising)
             record, accepted = run_ahead(key, supply.blocks, pool := supply.new_pool(), ising, spins, n_steps)
             moved = int((np.diff(record, axis=1, prepend=spins[:, None]) != 0).any(2).sum())
-            device.runner.journal.put_move(supply.number, 0, Move(b"", -1, b"", pool.used.total(), moved))
+            (journal := device.runner.journal).put_move(supply.number, 0, b"", -1, b"")
+            journal.accept(journal.proposed(supply.number, 0, pool.used.total()), moved)
         return record, accepted
 
     def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> _Memory:
-        blank, steps = jnp.zeros(2, jnp.uint32), jnp.int32(n_steps)
-        return _Memory(blank, blank, steps, steps)
+        return _Memory(jnp.zeros(2, jnp.uint32), jnp.int32(-1), jnp.int32(n_steps), jnp.int32(n_steps))
 
     def in_run(self, memory: _Memory, progress: Progress, means: jax.Array) -> _Memory:
         return memory._replace(progress=progress, means=means)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         seed = seed_of(key)
-        memory = memory._replace(first=jnp.where(memory.first.any(), memory.first, seed), last=seed)
+        memory = memory._replace(first=jnp.where(memory.first.any(), memory.first, seed))
         models = jax.lax.stop_gradient((self._circuit(ising), ising))
-        ends = callback(self._on_host, spins.astype(jnp.int8), memory, *models)
-        return ends.astype(spins.dtype), memory._replace(left=jnp.maximum(memory.left - 1, 1))
+        ends, row = callback(self._on_host, (spins.astype(jnp.int8), jnp.int32(-1)), seed, memory, *models)
+        return ends.astype(spins.dtype), memory._replace(row=row, left=jnp.maximum(memory.left - 1, 1))
 
-    def _on_host(self, spins: np.ndarray, memory: Any, circuit: Circuit, ising: Ising) -> np.ndarray:
+    def _on_host(self, unmoved: Any, seed: np.ndarray, memory: Any, circuit: Circuit, ising: Ising) -> Any:
         device, progress, sparing, left = self.device, memory.progress, self.choice.sparing, int(memory.left)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(circuit)):
-            return spins
+            return unmoved
+        spins = unmoved[0]
         step, demand = max(0, int(progress.step)) if progress else 0, len(spins) * int(memory.steps)
         era, following = allowance.era(step, sparing) if progress else (None, 1)
         name = self._name(progress.name if progress else memory.first)
@@ -235,20 +236,20 @@ class Hardware(Pooled):
         with device.lock:
             device.latest = name, jax.tree.map(np.array, ising)
             if sparing and progress.resting:
-                return spins
+                return unmoved
             supply = device.supplies.pop(label := (name, need.setting(), era, *angles), None)
-            supply = supply or Supply(device, need, memory.last, spins)
+            supply = supply or Supply(device, need, seed, spins)
             device.supplies = dict([*device.supplies.items()][1 - _KEPT_POOLS :]) | {label: supply}
-            return supply.move(memory.last, spins, step, left, len(spins) * left + demand * (following - step - 1))
+            ends, row = supply.move(seed, spins, step, left, len(spins) * left + demand * (following - step - 1))
+        return ends, np.int32(row)
 
     def observe(self, memory: Any, before: jax.Array, after: jax.Array) -> None:
-        def on_host(count: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        def on_host(count: np.ndarray, row: np.ndarray) -> np.ndarray:
             with self.device.lock:
-                if count:
-                    self.device.runner.journal.accept(seed.astype("<u4").tobytes(), int(count))
+                self.device.runner.journal.accept(int(row), int(count))
             return count
 
-        callback(on_host, (before != after).any(1).sum(dtype=jnp.int32), memory.last)
+        callback(on_host, (before != after).any(1).sum(dtype=jnp.int32), memory.row)
 
     def matrix(self, ising: Ising) -> jax.Array:
         """The matrix of the circuit with all couplings, on a device with no noise."""

@@ -20,13 +20,13 @@ _STEPS = (
         "INSERT INTO charges SELECT tag, 'job', job, NULL, 0, 2, 2 FROM jobs",
     ],
     [
-        "CREATE TABLE pools (pool INTEGER PRIMARY KEY, run TEXT, setting TEXT, era INTEGER, circuit TEXT)",
+        "CREATE TABLE pools (pool INTEGER PRIMARY KEY, run TEXT, setting TEXT, era INTEGER, circuit TEXT, "
+        "used INTEGER)",
         "CREATE INDEX pools_of_run ON pools (run)",
         "CREATE TABLE lots (pool INTEGER, number INTEGER, seed INTEGER, starts BLOB, shots INTEGER, request TEXT, "
         "UNIQUE (pool, number))",
         "CREATE TABLE moves (pool INTEGER, number INTEGER, seed BLOB, period INTEGER, starts BLOB, proposals INTEGER, "
         "accepted INTEGER, UNIQUE (pool, number))",
-        "CREATE INDEX moves_of_seed ON moves (seed)",
     ],
 )
 FORMAT = len(_STEPS)
@@ -50,16 +50,6 @@ class Charge(NamedTuple):
     estimate: float
     seconds: float  # as the service reports them, and until then the estimate
     most: float | None  # that the service may come to bill; None once `seconds` is final
-
-
-class Move(NamedTuple):
-    """One draw from a pool, for many chains."""
-
-    seed: bytes
-    period: int  # of the allowance, counted within the pool; -1 if there is none
-    starts: bytes
-    proposals: int
-    accepted: int
 
 
 class Journal:
@@ -150,7 +140,7 @@ class Journal:
         return self.file.execute("SELECT pool, setting, era, circuit FROM pools WHERE run = ?", (run,)).fetchall()
 
     def add_pool(self, run: str, setting: str, era: int | None, circuit: str) -> int:
-        row = self.file.execute("INSERT INTO pools VALUES (NULL, ?, ?, ?, ?)", (run, setting, era, circuit))
+        row = self.file.execute("INSERT INTO pools VALUES (NULL, ?, ?, ?, ?, 0)", (run, setting, era, circuit))
         return row.lastrowid or 0
 
     def lots(self, pool: int) -> list[tuple[int, bytes, int, bool]]:
@@ -162,22 +152,34 @@ class Journal:
         row = pool, number, seed, starts, shots, request
         self.file.execute("INSERT OR REPLACE INTO lots VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def moves(self, pool: int) -> list[Move]:
-        return [Move(*x[2:]) for x in self.file.execute("SELECT * FROM moves WHERE pool = ? ORDER BY number", (pool,))]
+    def moves(self, pool: int) -> list[tuple[bytes, int, bytes]]:
+        """The seed, the period of the allowance, and the starts of each draw from a pool."""
+        query = "SELECT seed, period, starts FROM moves WHERE pool = ? ORDER BY number"
+        return self.file.execute(query, (pool,)).fetchall()
 
-    def put_move(self, pool: int, number: int, move: Move) -> None:
-        self.file.execute("INSERT OR REPLACE INTO moves VALUES (?, ?, ?, ?, ?, ?, ?)", (pool, number, *move))
+    def put_move(self, pool: int, number: int, seed: bytes, period: int, starts: bytes) -> None:
+        row = pool, number, seed, period, starts
+        self.file.execute("INSERT OR REPLACE INTO moves VALUES (?, ?, ?, ?, ?, 0, NULL)", row)
 
-    def accept(self, seed: bytes, count: int) -> None:
-        latest = "SELECT max(rowid) FROM moves WHERE seed = ?"
-        self.file.execute(f"UPDATE moves SET accepted = ? WHERE rowid = ({latest})", (count, seed))
+    def proposed(self, pool: int, number: int, count: int) -> int:
+        """Notes the shots that a move handed out, and gives its row."""
+        with self.transaction():
+            others = "SELECT max(used) FROM pools WHERE run = own.run"
+            self.file.execute(f"UPDATE pools AS own SET used = 1 + ({others}) WHERE pool = ?", (pool,))
+            query = "UPDATE moves SET proposals = ?, accepted = NULL WHERE pool = ? AND number = ? RETURNING rowid"
+            return int(self.file.execute(query, (count, pool, number)).fetchall()[0][0])
 
-    def forget_moves(self, pool: int, first: int) -> None:
-        self.file.execute("DELETE FROM moves WHERE pool = ? AND number >= ?", (pool, first))
+    def accept(self, row: int, count: int) -> None:
+        self.file.execute("UPDATE moves SET accepted = ? WHERE rowid = ?", (count, row))
+
+    def tally(self, pool: int) -> tuple[float, float, float]:
+        """A pool's proposals, those whose test was seen, and those that it accepted."""
+        query = "SELECT total(proposals), total(proposals * (accepted NOT NULL)), total(accepted) FROM moves"
+        return tuple(self.file.execute(f"{query} WHERE pool = ?", (pool,)).fetchone())
 
     def last_moved(self, run: str) -> int | None:
         """The pool of the run's latest move."""
-        query = "SELECT pool FROM moves JOIN pools USING (pool) WHERE run = ? ORDER BY moves.rowid DESC LIMIT 1"
+        query = "SELECT pool FROM pools WHERE run = ? AND used ORDER BY used DESC"
         return (self.file.execute(query, (run,)).fetchone() or [None])[0]
 
     def copy(self, path: str | os.PathLike[str]) -> None:

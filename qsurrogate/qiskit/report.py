@@ -61,11 +61,10 @@ def report(device: Device, run: str, ising: Ising) -> Report:
             distances = _bias(blocks, ising, classical, starts[chosen], ends[chosen])
             figures.append([device.program(blocks.circuit).error_free, *distances])
             weights.append(chosen.sum())
-    moves = [move for number in own for move in journal.moves(number)]
-    if not (proposals := sum(move.proposals for move in moves)):
+    proposals, tested, accepted = np.sum([journal.tally(number) for number in own], 0).tolist()
+    if not proposals:
         return Report()
-    accepted = sum(move.accepted for move in moves) / proposals
-    return Report(proposals, accepted, *np.average(figures, 0, weights).tolist())
+    return Report(int(proposals), accepted / (tested or math.nan), *np.average(figures, 0, weights).tolist())
 
 
 def _classical(blocks: Blocks, ising: Ising) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A pool whose circuit, lots and moves are kept in the journal, so that another process goes on where it stopped."""
 
+import collections
 import contextlib
 import functools
 import json
@@ -13,7 +14,6 @@ from qsurrogate.qiskit import allowance
 from qsurrogate.qiskit.blocks import Blocks, windows
 from qsurrogate.qiskit.design import Choice, designed
 from qsurrogate.qiskit.device import Device
-from qsurrogate.qiskit.journal import Move
 from qsurrogate.qiskit.pool import Lot, Pool
 
 
@@ -56,8 +56,6 @@ class Supply:
         self.sparing = need.choice.sparing
         self.periods = [period for period in plan if allowance.era(period.first, True)[0] == need.era]
         self.every = None if need.era is None and blocks.sites.shape[1] == blocks.n else blocks.listed()
-        self.moves = self.journal.moves(self.number)
-        self.places = {move.seed: place for place, move in enumerate(self.moves)}
         self.pool: Pool | None = None
 
     def _stored(self, need: Need) -> tuple[int, dict[str, Any]] | None:
@@ -102,52 +100,63 @@ class Supply:
         row, self.bought = (self.number, self.bought, lot.seed, lot.starts.astype("<i2").tobytes()), self.bought + 1
         return lot, self.device.fire(self.blocks, lot, functools.partial(self.journal.put_lot, *row, lot.shots))
 
-    def move(self, seed: np.ndarray, spins: np.ndarray, step: int, turns: int, moves_left: int) -> np.ndarray:
-        """A proposal for each chain whose turn it is. Which those are, and their blocks, follow from `seed` alone.
+    def move(self, seed: np.ndarray, spins: np.ndarray, step: int, turns: int, moves_left: int) -> tuple[Any, int]:
+        """A proposal for each chain whose turn it is, and the move's row in the journal, or −1.
 
-        A move that was made before takes the pool back to where it then was.
+        Which chains those are, and their blocks, follow from `seed` alone. A move that was made before has the same
+        turns, and hands out the same shots again as far as they fit its starts. No other move ever gets those.
 
         Args:
             step, turns: the step of training, and how many moves of all chains are left in it.
             moves_left: that this pool is likely to serve.
         """
-        if (name := seed.astype("<u4").tobytes()) in self.places:
-            self.journal.forget_moves(self.number, place := self.places[name])
-            self.moves, self.pool = self.moves[:place], None
-            self.places = {move.seed: place for place, move in enumerate(self.moves)}
         pool, self.pool = self.pool or self._rebuilt(), None  # After a failure it is rebuilt.
-        lots, count, period = np.random.default_rng([*seed, 1]), len(self.blocks.sites), self.period
-        chains, numbers = np.arange(len(spins)), lots.integers(count, size=len(spins))
+        name, lots, count = seed.astype("<u4").tobytes(), np.random.default_rng([*seed, 1]), len(self.blocks.sites)
+        chains, numbers, period = np.arange(len(spins)), lots.integers(count, size=len(spins)), self.period
         if self.sparing:
-            period = max(period, sum(x.first <= step for x in self.periods) - 1)
-            made = self.made * (period == self.period)
-            owed = self.periods[period].due(step) - made if self.periods else 0
-            chains = lots.permutation(chains)[: max(0, -(-owed // turns))]
-            numbers = (made + np.arange(len(chains))) % count
-        spins = spins.copy()
+            if name in self.given:
+                numbers = self.given[name][0][1][: len(spins), 0]
+            else:
+                period = max(period, sum(x.first <= step for x in self.periods) - 1)
+                made = self.made * (period == self.period)
+                owed = self.periods[period].due(step) - made if self.periods else 0
+                numbers = (made + chains[: max(0, -(-owed // turns))]) % count
+            chains = lots.permutation(chains)[: len(numbers)]
+        spins, row = spins.copy(), -1
         if len(chains):
             starts = self.blocks.starts(spins[chains], numbers)
-            spins[chains] = self.blocks.applied(spins[chains], self._serve(pool, name, period, starts, moves_left))
-            move = Move(name, period, starts.astype("<i2").tobytes(), int(self.blocks.can_move(starts).sum()), 0)
-            self.journal.put_move(self.number, len(self.moves), move)
-            self.places[name] = len(self.moves)
-            self.moves.append(move)
+            ends, known = self._again(name, starts)
+            if not known.all():
+                ends[~known] = self._serve(pool, name, period, starts[~known], moves_left)
+                self.journal.put_move(self.number, self.count - 1, name, period, starts[~known].astype("<i2").tobytes())
+            row = self.journal.proposed(self.number, self.given[name][0][0], int(self.blocks.can_move(starts).sum()))
+            spins[chains] = self.blocks.applied(spins[chains], ends)
         self.pool = pool
-        return spins
+        return spins, row
+
+    def _again(self, seed: bytes, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        earlier = Pool(self._fire, 0)
+        for _, origins, outcomes in reversed(self.given.get(seed, ())):
+            for origin, outcome in zip(origins[::-1], outcomes[::-1], strict=True):
+                earlier.stock[origin.tobytes()].append(outcome)
+        return earlier.take(starts, np.full(len(starts), seed in self.given))
 
     def _serve(self, pool: Pool, seed: bytes, period: int, starts: np.ndarray, moves_left: int) -> np.ndarray:
         seeds = np.random.default_rng(np.frombuffer(seed, "<u4"))
         while self.period < period:
             self.period, self.made = self.period + 1, 0
             pool.buy(pool.levelling(seeds, self.periods[self.period].rows, self.periods[self.period].shots))
-        self.made += len(starts)
+        self.made += len(starts) * (seed not in self.given)
         ends, moving = starts.copy(), self.blocks.can_move(starts)
         ends[moving] = pool.serve(seeds, starts[moving], moves_left)
+        self.given[seed].append((self.count, starts, ends))
+        self.count += 1
         return ends
 
     def _rebuilt(self) -> Pool:
         pool = self.new_pool()
-        for move in self.moves:
-            starts = _starts(move.starts, self.blocks.sites.shape[1])
-            self._serve(pool, move.seed, move.period, starts, len(starts))
+        self.count = 0
+        self.given: dict[bytes, list[tuple[int, np.ndarray, np.ndarray]]] = collections.defaultdict(list)  # by seed
+        for seed, period, stored in self.journal.moves(self.number):
+            self._serve(pool, seed, period, starts := _starts(stored, self.blocks.sites.shape[1]), len(starts))
         return pool

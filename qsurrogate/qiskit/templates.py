@@ -162,4 +162,4 @@ def _in_rounds(n: int, edges: Edges) -> list[tuple[int, ...]]:
 def coupled(couplings: Any) -> Edges:
     """The pairs whose coupling is not zero, in any of the models along a leading axis."""
     present = np.reshape(couplings, (-1, *np.shape(couplings)[-2:])).any(0)
-    return tuple(map(tuple, np.argwhere(np.triu(present)).tolist()))
+    return tuple(map(tuple, np.argwhere(np.triu(present, 1)).tolist()))

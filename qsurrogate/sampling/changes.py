@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import concrete
 from qsurrogate._promotion import product
 from qsurrogate.ising import Ising
 from qsurrogate.markov.sharding import shard
@@ -28,10 +27,6 @@ class Trail(NamedTuple):
     @classmethod
     def blank(cls) -> Trail:
         return cls(jnp.full(_BINS, jnp.nan, jnp.float32), jnp.float32(0))
-
-    def is_blank(self) -> bool:
-        """Whether no batch has begun, as far as the host can tell."""
-        return (sketch := concrete(self.sketch)) is not None and bool(np.isnan(sketch[0]))
 
     def followed(self, params: Any) -> tuple[Trail, jax.Array]:
         """The trail at `params`, and whether the step there was out of the ordinary."""

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
+import netket.experimental as nkx
 import numpy as np
 import pytest
 from helpers import Table, instance, p_value, random_rbm
@@ -14,6 +15,7 @@ from qsurrogate.netket import MetropolisQuantum, MetropolisSurrogate
 
 CHAINS = 4096
 SPINS, HALF = nk.hilbert.Spin(0.5, 6), nk.hilbert.Spin(0.5, 6, total_sz=0)
+CONTINUOUS = nkx.hilbert.Particle(N=2, geometry=nkx.geometry.Cell(d=1, L=1.0, pbc=True))
 USELESS = instance(6, scale=9)  # so that plain moves do the work
 
 
@@ -225,8 +227,8 @@ def test_memory_grows_with_the_square_of_the_sites():
 @pytest.mark.parametrize(
     ("build", "error", "words"),
     [
-        (lambda: MetropolisQuantum(nk.hilbert.Spin(1, 4)), qs.errors.UnsupportedHilbertError, r"Spin\(1/2\)"),
-        (lambda: MetropolisSurrogate(nk.hilbert.Fock(3, 4)), qs.errors.UnsupportedHilbertError, "two levels"),
+        (lambda: MetropolisQuantum(CONTINUOUS), qs.errors.UnsupportedHilbertError, "continuous"),
+        (lambda: MetropolisSurrogate(nk.hilbert.Fock(N=4)), qs.errors.UnsupportedHilbertError, "n_max"),
         (lambda: MetropolisQuantum(nk.hilbert.Qubit(40), block_size=40), qs.errors.TooLargeError, "Block"),
         (lambda: MetropolisQuantum(nk.hilbert.Qubit(40), block_size=30), qs.errors.TooLargeError, "Block"),
         (lambda: MetropolisSurrogate(SPINS, graph=nk.graph.Chain(5)), qs.errors.InputError, "5 nodes"),

@@ -55,9 +55,9 @@ def mix_by_state(monkeypatch):
     """Keeps old shots, and refills from the latest circuit."""
     latest, on_host, fire = [], qs.qiskit.Hardware._on_host, Supply._fire
 
-    def noting(self, spins, memory, circuit, ising):
+    def noting(self, spins, seed, memory, circuit, ising):
         latest.append(jax.tree.map(np.array, circuit))
-        return on_host(self, spins, memory, circuit, ising)
+        return on_host(self, spins, seed, memory, circuit, ising)
 
     def newest(self, lot):
         self.blocks = Blocks.of(latest[-1], self.blocks.sites)
@@ -82,6 +82,25 @@ def test_chains_keep_their_distribution_across_refits_and_switches(alone, plante
         chances.append(p_value(space.index(spins), new.probabilities()))
     assert min(chances) < 1e-6 if planted else min(chances) > 1e-3
     assert proposal.usage.jobs < 20 and proposal.report().proposals > 30_000
+
+
+def test_chains_that_share_a_key_do_not_return_each_others_shots(key):
+    """Both models have the same circuit, and under `vmap` they take turns."""
+    ising, proposal = instance(3, 1, scale=1), HardwareTrotter(AerSimulator(), time=2.4, twirl=False, shots=1024)
+    hot, _ = jax.vmap(lambda x: qs.sample(key, proposal, ising.scaled(x), n_chains=3, n_steps=800).spins)(
+        jnp.array([0.25, 8])
+    )
+    assert p_value(qs.spins.FullSpace(3).index(hot[:, ::8]), ising.scaled(0.25).probabilities()) > 1e-3
+
+
+def test_the_estimate_holds_whichever_blocks_a_run_takes():
+    proposal, found = in_run(AerSimulator(), sector=qs.Sector((8, 8), (1, 4))), set()
+    for means in np.repeat(np.eye(2), 8, 1):
+        blocks = design.designed(
+            proposal.device, jax.device_get(proposal._circuit(instance(16))), proposal.choice, means
+        )
+        found.add(costs.of_run(proposal.device, blocks, 200_000, 128, 20))
+    assert len(found) == 1
 
 
 def test_blocks_follow_phi_and_their_matrix(key):
@@ -124,7 +143,8 @@ def test_a_killed_run_resumes_to_the_same_chains_at_the_estimated_cost(tmp_path)
     )
     report, cloud, spins, done, kills = clean.report(), Cloud(), start, 0, 0
     assert report.accepted * report.proposals == pytest.approx(np.diff(path, axis=0).any(2).sum())
-    proposal = in_run(cloud.backend(), run_shots=8000, journal=tmp_path / "killed", budget=Budget(seconds=40))
+    cost = costs.of_run(clean.device, clean._blocks(ising), 8000, 64, 110)
+    proposal = in_run(cloud.backend(), run_shots=8000, journal=tmp_path / "killed", budget=Budget(seconds=cost.seconds))
     while done < 110:
         proposal.device.supplies.clear()
         proposal.device.runner._jobs.clear()
@@ -135,7 +155,6 @@ def test_a_killed_run_resumes_to_the_same_chains_at_the_estimated_cost(tmp_path)
             kills += 1
     cloud.before = cloud.after = lambda _: None
     np.testing.assert_array_equal(spins, path[-1])
-    cost = costs.of_run(clean.device, clean._blocks(ising), 8000, 64, 110)
     assert kills > 1 and proposal.report() == report
     assert (len(cloud.jobs), proposal.usage.shots) == (cost.jobs, cost.shots)
     assert cloud.billed() <= cost.seconds < 1.3 * cloud.billed()
