@@ -1,6 +1,6 @@
 """The error of our sampler against NetKet's on the distributions of hard_cases.py, with as many chains and samples.
 
-python benchmarks/hard.py [tuned | fresh ...]
+python benchmarks/hard.py [tuned | fresh | levels ...]
 
 Each row is 20 seeds of 10 batches, from each of three starts. A ratio is our RMS error over NetKet's, for the
 worst start. Coverage is the share of batches whose three standard errors include the exact value.
@@ -37,6 +37,6 @@ def compare(case):
 if __name__ == "__main__":
     print_machine("netket")
     print_header("distribution, spins", *WINDOWS, "our coverage", "NetKet's")
-    for name in sys.argv[1:] or ["tuned", "fresh"]:
-        for case in {"tuned": hard_cases.TUNED_ON, "fresh": hard_cases.FRESH}[name]:
+    for name in sys.argv[1:] or ["tuned", "fresh", "levels"]:
+        for case in {"tuned": hard_cases.TUNED_ON, "fresh": hard_cases.FRESH, "levels": hard_cases.THREE_LEVELS}[name]:
             compare(case)

@@ -2,6 +2,7 @@
 
 Each has log ρ(v) = Σ bondᵢ vᵢvᵢ₊₁ + table[a, b] on a ring. The sites are split into two parts, and a and b count
 those of each part where v differs from a random pattern. A transfer matrix sums ρ over each pair (a, b).
+With three levels, v is 1, 0 or −1.
 """
 
 import dataclasses
@@ -18,8 +19,10 @@ import qsurrogate as qs
 
 
 class Planted(nn.Module):
+    levels: int = 2
+
     def __call__(self, v):
-        p, v = self.variables["params"], v.astype(float)
+        p, v = self.variables["params"], v.astype(float) / (self.levels - 1)
         pattern, part, bonds = (jnp.broadcast_to(p[name], v.shape) for name in ("pattern", "part", "bonds"))
         differs = v != pattern
         a, b = jnp.sum(differs & (part > 0), -1), jnp.sum(differs & (part == 0), -1)
@@ -41,15 +44,20 @@ class Case:
     bond: float = 0.0
     part: int = 0  # the sites in the first part
     d_max: int = 1  # of both samplers' exchanges along the ring; 0 for all pairs
+    levels: int = 2
 
     def __str__(self):
-        return f"{self.name}, {self.n}{' in a sector' * self.sector}"
+        return f"{self.name}, {self.n}{' of three levels' * (self.levels == 3)}{' in a sector' * self.sector}"
+
+    @property
+    def values(self):
+        return np.linspace(1, -1, self.levels).tolist()
 
     @functools.cached_property
     def sites(self):
         rng = np.random.default_rng(list(str(self).encode()))
         return {
-            "pattern": rng.permutation(np.resize([1.0, -1.0], self.n)),
+            "pattern": rng.permutation(np.resize(self.values, self.n)),
             "part": rng.permutation(np.arange(self.n) < self.part).astype(float),
             "bonds": self.bond * rng.choice([1.0, -1.0], self.n),
         }
@@ -58,24 +66,25 @@ class Case:
     def log_sums(self):
         """Of the ring's weights over the configurations with each (a, b)."""
         pattern, part, bonds = self.sites.values()
-        total = 0
-        for first in (1, -1):
-            sums = {first: np.zeros((self.part + 1, self.n - self.part + 1, self.n + 1 if self.sector else 1))}
+        total, values, most = 0, self.values, self.n * (self.levels - 1)
+        for first in values:
+            sums = {first: np.zeros((self.part + 1, self.n - self.part + 1, most + 1 if self.sector else 1))}
             sums[first][0, 0, 0] = 1
             for site in range(self.n):
                 differ = np.array([part[site], 1 - part[site], 0], int)
                 counted = {
-                    v: np.roll(rows, tuple(differ * (v != pattern[site]) + [0, 0, v < 0]), (0, 1, 2))
+                    v: np.roll(rows, tuple(differ * (v != pattern[site]) + [0, 0, values.index(v)]), (0, 1, 2))
                     for v, rows in sums.items()
                 }
-                sums = {w: sum(rows * np.exp(bonds[site] * v * w) for v, rows in counted.items()) for w in (1, -1)}
-            total += sums[first][..., self.n // 2 * self.sector]
+                sums = {w: sum(rows * np.exp(bonds[site] * v * w) for v, rows in counted.items()) for w in values}
+            total += sums[first][..., most // 2 * self.sector]
         with np.errstate(divide="ignore"):
             return np.log(total)
 
     def table(self, strength):
         a, b = np.indices(self.log_sums.shape)
-        overlaps = 1 - 2 * (a + b) / self.n, 1 - 2 * a / max(self.part, 1), 1 - 2 * b / (self.n - self.part)
+        shares = (a + b) / self.n, a / max(self.part, 1), b / (self.n - self.part)
+        overlaps = (1 - share * self.levels / (self.levels - 1) for share in shares)
         return self.shape(strength, self.n, *overlaps)
 
     @functools.cached_property
@@ -99,7 +108,7 @@ class Case:
 
     def observable(self, v):
         """The table itself, which tells the planted region from the rest."""
-        differs, first = np.asarray(v) != self.sites["pattern"], self.sites["part"] > 0
+        differs, first = np.asarray(v) / (self.levels - 1) != self.sites["pattern"], self.sites["part"] > 0
         return self.table(self.strength)[differs[..., first].sum(-1), differs[..., ~first].sum(-1)]
 
     def exact(self):
@@ -107,16 +116,23 @@ class Case:
         return np.sum(special.softmax(self.log_sums + table) * table)
 
     def sampler(self, ours):
-        hilbert = nk.hilbert.Spin(0.5, self.n, total_sz=0 if self.sector else None)
+        hilbert = nk.hilbert.Spin((self.levels - 1) / 2, self.n, total_sz=0 if self.sector else None)
         options = {"graph": nk.graph.Chain(self.n), "d_max": self.d_max or self.n} if self.sector else {}
         theirs = nk.sampler.MetropolisExchange if self.sector else nk.sampler.MetropolisLocal
+        if self.sector and self.levels > 2 and not ours:  # An exchange would keep how many sites have each level.
+            pairs = nk.sampler.rules.ExchangeRule(**options).clusters.tolist()
+            hop = np.kron(np.eye(self.levels, k=1), np.eye(self.levels, k=-1))
+            hops = nk.operator.LocalOperator(hilbert, [hop + hop.T] * len(pairs), pairs).to_jax_operator()
+            return nk.sampler.MetropolisHamiltonian(hilbert, hops, n_chains=128)
         return (qs.netket.MetropolisSurrogate if ours else theirs)(hilbert, n_chains=128, **options)
 
     def errors(self, sampler, start, seeds, batches):
         """The error of each batch's mean and NetKet's error bar for it, each of shape (seeds, batches)."""
         found = []
         for seed in seeds:
-            state = nk.vqs.MCState(sampler, Planted(), variables=self.variables(), n_samples=1024, sampler_seed=seed)
+            state = nk.vqs.MCState(
+                sampler, Planted(self.levels), variables=self.variables(), n_samples=1024, sampler_seed=seed
+            )
             if start != "fresh":
                 state.variables = self.earlier(start)
                 for _ in range(3):
@@ -189,4 +205,14 @@ FRESH = [
     Case("two holes of 9 sites", 50, two_holes, weight=0.2, part=9, bond=0.3, sector=True, d_max=2),
     Case("shell", 24, shell, weight=0.25),
     Case("light needle", 20, needle, weight=0.1, bond=0.2),
+]
+
+# Nor on these.
+THREE_LEVELS = [
+    Case("cubic", 42, power(3), levels=3),
+    Case("fourth power", 18, power(4), sector=True, d_max=2, levels=3),
+    Case("ring and narrow peak", 21, peak(1.8), bond=0.8, levels=3),
+    Case("ring and wide peak", 24, peak(0.9), weight=0.2, bond=0.5, sector=True, levels=3),
+    Case("hole of 6 sites", 45, hole, weight=0.15, part=6, levels=3),
+    Case("needle", 12, needle, sector=True, d_max=3, levels=3),
 ]

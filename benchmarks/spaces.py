@@ -1,6 +1,6 @@
 """Spaces other than spin 1/2: whole NetKet scripts with either sampler, and effective samples per second.
 
-python benchmarks/spaces.py [scripts | speed ...]
+python benchmarks/spaces.py [scripts | speed | hostile ...]
 
 `speed` has the method of sampler.py. NetKet's sampler is the better of `MetropolisHamiltonian` and of a hop between
 neighbours that is written for this comparison, since NetKet has no such rule.
@@ -27,6 +27,7 @@ TRAINED = {
     "spin 1, RBM, 32": lambda: space_cases.spin_one(32),
     "spin 1, CNN, 48": lambda: space_cases.spin_one(48, "CNN"),
     "Bose-Hubbard, RBM, 32": lambda: space_cases.bose_hubbard(32, u=2.0),
+    "Mott insulator, 9 levels, CNN, 32": lambda: space_cases.bose_hubbard(32, "CNN", u=12.0, n_max=8),
     "Bose-Hubbard, CNN, 48": lambda: space_cases.bose_hubbard(48, "CNN", u=6.0),
 }
 
@@ -75,26 +76,38 @@ class Hop(nk.sampler.rules.MetropolisRule):
         return hilbert.local_indices_to_states(moved, states.dtype), jnp.log(totals[:, -1] / possible(moved).sum(1))
 
 
+def compare(label, script, model, snapshots):
+    def hopping(**options):
+        return nk.sampler.MetropolisSampler(script.operator.hilbert, Hop(), **options)
+
+    sampler.compare(label, script.ours, [script.theirs, hopping], model, snapshots, script.operator, script.graph)
+
+
 def speed(names=TRAINED):
     sampler.print_columns()
     for name in names:
         script, snapshots = TRAINED[name](), []
         driver = script.driver(script.ours(), n_samples=256)
-        for _ in range(120):
+        for _ in range(300):
             driver.run(1, show_progress=False)
             snapshots.append(jax.device_get(driver.state.variables))
-
-        def hopping(hilbert=script.operator.hilbert, **options):
-            return nk.sampler.MetropolisSampler(hilbert, Hop(), **options)
-
         label = f"{name}: {driver.state.expect(script.operator).mean.real / script.graph.n_nodes:.3f} a site"
-        sampler.compare(
-            label, script.ours, [script.theirs, hopping], script.model, snapshots[-8:], script.operator, script.graph
-        )
+        compare(label, script, script.model, snapshots[-8:])
+
+
+def hostile():
+    sampler.print_columns()
+    script, key, model = space_cases.spin_one(36), jax.random.key(0), sampler.DeepNet()
+    compare(
+        "spin 1, random deep net, 36",
+        script,
+        model,
+        [model.init(key, script.operator.hilbert.random_state(key, 1))] * 4,
+    )
 
 
 if __name__ == "__main__":
     print_machine("netket")
-    for part in sys.argv[1:] or ["scripts", "speed"]:
+    for part in sys.argv[1:] or ["scripts", "speed", "hostile"]:
         globals()[part]()
         print()
