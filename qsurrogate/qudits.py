@@ -60,8 +60,10 @@ class Qudits(Space):
         for where, total in self.runs():
             if (total or 0) > (most := self.tops[where].sum()):
                 raise InputError(f"The levels of these sites add up to {most} at most, but `total` is {total}.")
-        if max(counts) > MAX_LEVELS or self.n * (1 + max(total or 0 for total in totals)) > _MAX_TABLE:
-            raise TooLargeError(f"A site may have {MAX_LEVELS} levels, and sites times `total` may be 2^22, at most.")
+        if max(counts) > MAX_LEVELS:
+            raise TooLargeError(f"A site may have {MAX_LEVELS} levels at most, but one has {max(counts)}.")
+        if self.n * (1 + (largest := max(total or 0 for total in totals))) > _MAX_TABLE:
+            raise TooLargeError(f"{self.n} sites times the sum of their levels, {largest}, is past the limit of 2^22.")
 
     @property
     def qudits(self) -> Qudits:

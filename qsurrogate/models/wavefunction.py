@@ -15,7 +15,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.models import phases
 from qsurrogate.models.backflow import Backflow
 from qsurrogate.models.convnet import ConvNet
-from qsurrogate.models.rbm import RBM
+from qsurrogate.models.rbm import RBM, visible_units
 from qsurrogate.spins import Levels, Space, valued
 
 
@@ -74,6 +74,16 @@ def input_type(model: Any, variables: Any, space: Space, levels: Levels) -> Any:
     """
     tops, (up, down) = space.qudits.tops if space.qudits else 1, np.array(levels, float)
     whole = not (np.any((up - down) % 1) or np.any((up + (tops - 1) * (up - down) / 2) % 1))
+    if isinstance(model, RBM | ConvNet):
+        steps = np.arange(np.max(tops) + 1)[:, None]
+        values = (up + down) / 2 + (up - down) / 2 * (tops - 2 * steps)
+        with jax.ensure_compile_time_eval():
+            merged = np.diff(visible_units(values), axis=0) == 0
+        if (merged & (steps[1:] <= tops)).any():
+            raise InputError(
+                f"`{type(model).__name__}` reads whole numbers, with 0 as −1, so it cannot tell these levels apart. "
+                "Use another model."
+            )
     if isinstance(model, Plain) and whole:
         return space.dtype
     if type(model) in (RBM, Backflow) or not whole:

@@ -61,7 +61,7 @@ def compact(source: Any) -> Compact:
         source: a discrete operator of NetKet. Do any arithmetic on it first.
 
     Returns:
-        A `DiscreteJaxOperator` for NetKet's drivers, `expect` and the rest.
+        A `DiscreteJaxOperator` for NetKet's drivers, `expect` and the rest. `SteadyState` needs the original.
 
     Example:
         >>> ising = nk.operator.Ising(hilbert := nk.hilbert.Spin(0.5, 4), nk.graph.Chain(4), h=1.0)
@@ -109,3 +109,14 @@ def _whole(state: nk.vqs.MCState, source: Compact) -> Any:
 @nk.vqs.get_local_kernel.dispatch
 def _chunked(state: nk.vqs.MCState, source: Compact, chunk_size: int) -> Any:
     return _kernel(state)
+
+
+# A density matrix keeps NetKet's kernels, which read the connections.
+@nk.vqs.get_local_kernel.dispatch
+def _mixed(state: nk.vqs.MCMixedState, source: Compact) -> Any:
+    return nk.vqs.get_local_kernel.invoke(type(state), nk.operator.DiscreteJaxOperator)(state, source)
+
+
+@nk.vqs.get_local_kernel.dispatch
+def _mixed_chunked(state: nk.vqs.MCMixedState, source: Compact, chunk_size: int) -> Any:
+    return nk.vqs.get_local_kernel.invoke(type(state), nk.operator.DiscreteJaxOperator, int)(state, source, chunk_size)

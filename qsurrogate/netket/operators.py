@@ -28,11 +28,26 @@ class Wrapped(Confined):
 
 
 def jax_operator(source: Any) -> Any:
-    if isinstance(source, nk.operator.DiscreteJaxOperator):
-        return source
-    if not hasattr(source, "to_jax_operator"):
-        raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
-    return source.to_jax_operator()
+    if not isinstance(source, nk.operator.DiscreteJaxOperator):
+        if not hasattr(source, "to_jax_operator"):
+            raise InputError(f"A {type(source).__name__} cannot run under `jit`. Give it a `to_jax_operator`.")
+        source = source.to_jax_operator()
+    return jax.tree.map(_without_overflow, source, is_leaf=_overflows) if _holds_overflow(source) else source
+
+
+def _overflows(part: Any) -> bool:
+    """NetKet's `BoseHubbardJax` computes n(n − 1) in 8 bits."""
+    return isinstance(part, nk.operator.BoseHubbardJax) and part.hilbert.local_size > 12
+
+
+def _holds_overflow(source: Any) -> bool:
+    return any(map(_overflows, jax.tree.leaves(source, is_leaf=_overflows)))
+
+
+def _without_overflow(part: Any) -> Any:
+    if _overflows(part) and traced(part):
+        raise InputError("NetKet's `BoseHubbardJax` is wrong from 12 bosons on a site. Trace a `LocalOperatorJax`.")
+    return part.to_local_operator() if _overflows(part) else part
 
 
 def operator(source: Any) -> Operator:
@@ -53,7 +68,7 @@ def operator(source: Any) -> Operator:
     space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)
     if traced(source):  # Its terms cannot be read, but its connections can be differentiated.
         known = isinstance(source, nk.operator.IsingJax) or None
-        return Wrapped(space.n, space, source, sector=space.sector, levels=levels, hermitian=known)
+        return Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels, hermitian=known)
     if not isinstance(space, Constrained) and not space.qudits and (terms := _few_site_terms(source)):
         return PauliSum.of(terms, space.n, sector=space.sector).replace(levels=levels)
     return check_operator("source", Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels))
@@ -72,17 +87,23 @@ def unconstrained(source: Any) -> Operator:
 
 
 def _plain(source: Any) -> Any:
-    """A Lindbladian as a sum of matrices on the doubled space, and any other operator as it is."""
+    """A Lindbladian as a sum of matrices on both copies of the sites, and any other operator as it is."""
     if not isinstance(source, nk.operator.LocalLiouvillian):
         return source
+    # A `DoubledHilbert` of a product misreads the levels of its second copy.
+    doubled = nk.hilbert.TensorHilbert(*spaces.factors(source.hilbert))
 
     def on(side: int, part: Any) -> Any:
-        sites = [[site + side * part.hilbert.size for site in own] for own in part.acting_on]
-        moved = nk.operator.LocalOperator(source.hilbert, part.operators, sites, part.constant, dtype=complex)
-        return moved.conjugate() if side else moved
+        """The second copy takes the conjugate. NetKet's own leaves a constant as it is, so that becomes a matrix."""
+        matrices = [*part.operators, complex(part.constant) * np.eye(doubled.shape[0])]
+        sites = [[site + side * part.hilbert.size for site in own] for own in (*part.acting_on, [0])]
+        return nk.operator.LocalOperator(doubled, [x.conj() if side else x for x in matrices], sites, dtype=complex)
 
-    total = -1j * on(0, source.hamiltonian_nh) + 1j * on(1, source.hamiltonian_nh)
-    return sum((on(0, jump) @ on(1, jump) for jump in source.jump_operators), total)
+    total = -1j * on(0, source.hamiltonian) + 1j * on(1, source.hamiltonian)
+    for jump in source.jump_operators:
+        left, right = on(0, jump), on(1, jump)
+        total += left @ right - 0.5 * (left.H.collect() @ left + right.H.collect() @ right)
+    return total
 
 
 def _checked_space(source: Any) -> Space:

@@ -130,4 +130,6 @@ def _space(hilbert: Any) -> Space:
         base = Sector(sites, totals) if set(counts) == {2} and None not in totals else Qudits(counts, totals, sites)
     if all(not part.constrained or part.constraint is _sums(part) for part in parts):
         return base
-    return _Subset(base, hilbert.size // places(hilbert) if len(parts) == 1 else 1, hilbert)
+    if len(parts) > 1:
+        return _Subset(base, 1, nk.hilbert.TensorHilbert(*parts))
+    return _Subset(base, hilbert.size // places(hilbert), hilbert)

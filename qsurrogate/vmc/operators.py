@@ -221,6 +221,8 @@ def shared_settings(left: Operator, right: Operator) -> dict[str, Any]:
         raise InputError(f"Operators on {left.n} and on {right.n} spins cannot be combined.")
     if _counts(left.space) != _counts(right.space):
         raise InputError("Operators on sites with different numbers of levels cannot be combined.")
+    if len({x for x in (left.space.qudits, right.space.qudits) if x and not x.free.all()}) > 1:
+        raise InputError(f"Operators in {left.space.qudits} and in {right.space.qudits} cannot be combined.")
     fixed = {operator.sector for operator in (left, right) if operator.sector and not operator.presumed}
     if len(fixed) > 1:
         raise InputError(f"Operators in {left.sector} and in {right.sector} cannot be combined.")

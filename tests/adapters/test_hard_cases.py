@@ -4,10 +4,12 @@ import hard_cases
 import numpy as np
 import pytest
 
-CASES = {str(case): case for case in hard_cases.TUNED_ON}
+CASES = {str(case): case for case in hard_cases.TUNED_ON + hard_cases.THREE_LEVELS}
 
 
-@pytest.mark.parametrize("name", ["ring and narrow peak, 30", "fourth power, 24 in a sector"])
+@pytest.mark.parametrize(
+    "name", ["ring and narrow peak, 30", "fourth power, 24 in a sector", "ring and narrow peak, 21 of three levels"]
+)
 @pytest.mark.lenient
 @pytest.mark.optimised
 def test_first_batches_are_as_right_as_netkets(name):

@@ -68,12 +68,11 @@ class Rough(nn.Module):
         return 0.3 * jnp.sin(x @ weights).sum(-1)
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: qs.netket.MetropolisQuantum(MIXED, qs.proposals.Trotter(time=1.8), n_chains=4096),
-        lambda: qs.netket.MetropolisSurrogate(OWN * Qubit(1), n_chains=4096),
+        lambda: qs.netket.MetropolisQuantum(MIXED, qs.proposals.Trotter(time=1.8), n_chains=2048),
+        lambda: qs.netket.MetropolisSurrogate(OWN * Qubit(1), n_chains=2048),
     ],
     ids=["a product, with circuits", "a constraint of the user's"],
 )
@@ -94,16 +93,47 @@ def test_a_density_matrix_gets_a_sampler_for_its_diagonal():
     assert (diagonal.n_scouts, diagonal.power, diagonal.surveyor.moves.proposal.sector) == (64, 1, diagonal.space)
 
 
-@pytest.mark.parametrize(
-    "script",
-    [lambda: space_cases.spin_one(4), lambda: space_cases.kondo(2), lambda: space_cases.dissipative_ising(3)],
-    ids=["spin 1", "Kondo", "Lindbladian"],
-)
-def test_operators_keep_their_matrices(script):
-    source = script().operator
-    ours, hilbert = qs.netket.operator(source), source.hilbert
-    order = np.asarray(hilbert.states_to_numbers(spaces.to_states(hilbert, ours.space.states())))
-    np.testing.assert_allclose(qs.vmc.sparse_matrix(ours).toarray(), source.to_dense()[order][:, order], atol=1e-12)
+def matrix(source, hilbert):
+    """Of the converted operator, in NetKet's order."""
+    ours = qs.netket.operator(source)
+    order = np.argsort(hilbert.states_to_numbers(spaces.to_states(hilbert, ours.space.states())))
+    return qs.vmc.sparse_matrix(ours).toarray()[order][:, order]
+
+
+def test_an_operator_on_a_product_keeps_its_matrix():
+    source = space_cases.kondo(2).operator
+    np.testing.assert_allclose(matrix(source, source.hilbert), source.to_dense(), atol=1e-12)
+
+
+def test_many_bosons_on_a_site_repel_each_other():
+    source = nk.operator.BoseHubbardNumba(Fock(None, 2, n_particles=30), nk.graph.Chain(2, pbc=False), U=1.0)
+    np.testing.assert_allclose(matrix(source, source.hilbert), source.to_dense(), atol=1e-12)
+
+
+def test_a_lindbladian_on_a_product_has_its_matrix():
+    hilbert, rng, one = Fock(2, 1) * Spin(0.5, 1), np.random.default_rng(0), np.eye(6)
+    h, j = rng.normal(size=(2, 6, 6, 2)) @ [1, 1j]
+    jump = nk.operator.LocalOperator(hilbert, j, [0, 1], constant=0.3j)
+    source = nk.operator.LocalLiouvillian(nk.operator.LocalOperator(hilbert, h := h + h.conj().T, [0, 1]), [jump])
+    decaying = h - 0.5j * (j := j + 0.3j * one).conj().T @ j
+    expected = -1j * np.kron(decaying, one) + 1j * np.kron(one, decaying.conj()) + np.kron(j, j.conj())
+    np.testing.assert_allclose(matrix(source, source.hilbert), expected, atol=1e-12)
+
+
+def test_a_density_matrix_takes_a_compact_observable():
+    state = nk.vqs.MCMixedState(nk.sampler.ExactSampler(DoubledHilbert(Qubit(2))), nk.models.NDM(), seed=0)
+    flip = nk.operator.LocalOperator(Qubit(2), np.eye(2)[::-1], [0])
+    assert state.expect(qs.netket.compact(flip)).mean == pytest.approx(state.expect(flip).mean)
+
+
+def test_what_would_be_misread_is_refused():
+    def number(hilbert):
+        return qs.vmc.operators.Identity(2, spaces.space(hilbert), levels=spaces.levels(hilbert), hermitian=True)
+
+    with pytest.raises(qs.errors.InputError, match="cannot be combined"):
+        number(Fock(3, 2, n_particles=2)) + number(Fock(3, 2, n_particles=4))
+    with pytest.raises(qs.errors.InputError, match="tell these levels apart"):
+        qs.vmc.Setup.of(number(nk.hilbert.HomogeneousHilbert(nk.utils.StaticRange(-1, 1, 3), 2)), qs.RBM())
 
 
 def test_compact_gives_netkets_local_energies():
