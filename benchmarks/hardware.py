@@ -112,7 +112,7 @@ def runs():
 
 
 def gain():
-    """The correlation of log |ψ| between successive samples of trained LiH, with a move of FakeFez in each or none."""
+    """The correlation of log |ψ| between successive samples of LiH: two sweeps apart, with or without a move of FakeFez."""
     key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.chemistry.lih().hamiltonian(), qs.RBM(2))
     variables = qs.vmc.train(key, setup, restarts=0).variables
     print_header("moves", "correlation", "standard error")
@@ -120,7 +120,7 @@ def gain():
         "sweeps": None,
         "and the device": HardwareTrotter(FakeFez(), run_shots=None, shots=256),
     }.items():
-        sampler = qs.Sampler.of(setup.log_psi, setup.hamiltonian.space, proposal, power=0.6)
+        sampler = qs.Sampler.of(setup.log_psi, setup.hamiltonian.space, proposal, power=0.6, sweeps=2)
         spins = sampler.sample(key, sampler.init(key, variables), variables, 2**15)[0].spins
         sizes = np.reshape(setup.log_psi(variables, spins.reshape(-1, spins.shape[2])).real, spins.shape[:2])
         print_row(name, np.corrcoef(sizes[:, 1:].ravel(), sizes[:, :-1].ravel())[0, 1], sizes.size**-0.5)

@@ -18,8 +18,8 @@ import space_cases
 from timing import print_header, print_machine, print_row
 
 SCRIPTS = {
-    "spin-1 Heisenberg chain, 8": lambda: space_cases.spin_one(8),
-    "Bose-Hubbard, 8": lambda: space_cases.bose_hubbard(8),
+    "spin-1 Heisenberg chain, 6": lambda: space_cases.spin_one(6),
+    "Bose-Hubbard, 6": lambda: space_cases.bose_hubbard(6, n_max=3),
     "Kondo lattice, 3": lambda: space_cases.kondo(3),
     "dissipative Ising chain, 4": lambda: space_cases.dissipative_ising(4),
 }
@@ -40,18 +40,24 @@ def summed(script, state):
 
 
 def scripts(names=SCRIPTS):
-    print_header("script, sites", "sampler", "estimate", "by full summation", "seconds")
+    print_header(
+        "script, sites", "sampler", "by full summation, for three seeds", "the estimates' errors, in σ", "seconds"
+    )
     for name in names:
         script = SCRIPTS[name]()
         for label, make in {"ours": script.ours, "NetKet's": script.theirs}.items():
-            began, driver = time.perf_counter(), script.driver(make())
-            driver.run(300, show_progress=False)
-            took, state, operator = time.perf_counter() - began, driver.state, script.operator
-            state.n_samples = 16_384
-            found = state.expect(operator.H @ operator if isinstance(state, nk.vqs.MCMixedState) else operator)
-            print_row(
-                name, label, f"{found.mean.real:.4f} ± {found.error_of_mean:.4f}", f"{summed(script, state):.4f}", took
-            )
+            sums, scores, times = [], [], []
+            for seed in range(3):
+                began, driver = time.perf_counter(), script.driver(make(), seed)
+                driver.run(300, show_progress=False)
+                times.append(time.perf_counter() - began)
+                state, operator = driver.state, script.operator
+                state.n_samples = 16_384
+                found = state.expect(operator.H @ operator if isinstance(state, nk.vqs.MCMixedState) else operator)
+                sums.append(summed(script, state))
+                scores.append((found.mean.real - sums[-1]) / found.error_of_mean)
+            columns = (sums, ".4f"), (scores, ".1f"), (times[:2], ".0f")
+            print_row(name, label, *(", ".join(format(x, form) for x in values) for values, form in columns))
 
 
 class Hop(nk.sampler.rules.MetropolisRule):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from qsurrogate.jastrow import Jastrow
 from qsurrogate.sampling import constants
 from qsurrogate.sampling.chains import Rates, Walker
 from qsurrogate.sampling.moves import Guide
@@ -41,7 +42,11 @@ def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
 
 def next_length(guide: Guide, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
-    memory = _memory(*map(guide.ising.features, (walker.before.spins, walker.offered.spins))).clip(0, 1)
+    ends = jnp.stack([guide.ising.features(chains.spins) for chains in (walker.before, walker.offered)])
+    memory = _memory(*ends)
+    if isinstance(guide.ising, Jastrow):  # Pairs of a particle and a hole move about sooner than they come or go.
+        memory = jnp.fmax(memory, jnp.corrcoef((ends**2).sum(2))[0, 1])
+    memory = memory.clip(0, 1)
     wanted = jnp.sqrt(abs(jnp.log(constants.MEMORY) / jnp.log(memory)))  # half way there, since the measure is noisy
     factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE)
     return jnp.clip(guide.length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,57 +31,10 @@ from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Tally, Walker,
 from qsurrogate.sampling.changes import Trail, catch_up
 from qsurrogate.sampling.moves import Guide, Moves, has_totals, hop
 from qsurrogate.sampling.plan import Findings
+from qsurrogate.sampling.records import Batch, Diagnostics, State
 from qsurrogate.sampling.survey import Survey, Surveyor
 from qsurrogate.spins import Space
 from qsurrogate.surrogate import Structure
-
-
-class Diagnostics(NamedTuple):
-    """Figures about a batch, each a scalar. docs/sampling.md says how to read them."""
-
-    log_kappa_spread: jax.Array
-    first_acceptance: jax.Array
-    second_acceptance: jax.Array
-    moved: jax.Array
-    sweeps: jax.Array
-    passes: jax.Array
-    plain: jax.Array
-    plain_moves: jax.Array
-    bridges: jax.Array
-    peaks: jax.Array
-    restarted: jax.Array
-
-
-class Batch(NamedTuple):
-    """Samples. The mean of f in |ψ|² is estimated by the sum of softmax(log_weights) · f(spins)."""
-
-    spins: jax.Array  # (chains, steps, n), int8
-    log_weights: jax.Array  # (chains, steps)
-    diagnostics: Diagnostics | None = None
-    space: Space | None = None  # outside it ψ is zero, whatever the model returns
-
-
-class State(NamedTuple):
-    """A sampler between two batches: arrays of fixed shapes."""
-
-    chains: Chains
-    survey: Survey
-    trail: Trail
-    tally: Tally  # of the present batch
-    steps: jax.Array  # taken in it; negative while burn-in is owed
-    restarted: jax.Array  # whether it followed an abrupt change
-    progress: Progress | None = None  # for a `Pooled` proposal
-
-    def resting(self, resting: bool) -> State:
-        """For batches that only measure, or that no longer do."""
-        if not (progress := self.progress):
-            return self
-        return self._replace(progress=progress._replace(resting=progress.resting & False | resting))
-
-    @property
-    def ising(self) -> Ising:
-        """The present surrogate."""
-        return self.survey.guide.ising
 
 
 class Sampler(Pytree):

@@ -60,6 +60,6 @@ def test_gradients_are_netket_s(name, chunk_size, model):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), got, expected)
 
 
-def test_other_sites_are_refused():
-    with pytest.raises(InputError, match="two levels"):
-        qs.netket.compact(sigmax(nk.hilbert.Spin(1, 3), 0))
+def test_what_is_no_operator_is_refused():
+    with pytest.raises(InputError, match="discrete NetKet operator"):
+        qs.netket.compact(np.eye(2))

@@ -69,6 +69,7 @@ BRIEF = {
     "tfim": "--sites 4 --samples 64",
     "heisenberg": "--lattice 8 --j2 0 --proposal quantum",
     "hubbard": "--lattice 2x2 --electrons 2 1 --proposal classical",
+    "water.xyz": "--frozen 4 --active 2 --proposal classical",
     "gaps": "--sizes 3 --instances 2",
     "--backend": "--backend fake_manila --estimate",
 }
