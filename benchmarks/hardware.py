@@ -112,7 +112,7 @@ def runs():
 
 
 def gain():
-    """The correlation of log |ψ| between successive samples of LiH: two sweeps apart, with or without a move of FakeFez."""
+    """The correlation of log |ψ| between samples of LiH that lie two sweeps apart, and a move of FakeFez or none."""
     key, setup = jax.random.key(0), qs.vmc.Setup.of(qs.chemistry.lih().hamiltonian(), qs.RBM(2))
     variables = qs.vmc.train(key, setup, restarts=0).variables
     print_header("moves", "correlation", "standard error")
