@@ -187,7 +187,7 @@ sys.exit(main({SMALL + ["--checkpoint", "saved"] * (stop == signal.SIGKILL)}))
         ("run xxz --delta nan", "expected a number"),
         ("run xxz --sites -3", "expected an integer"),
         ("run xxz --sites 100000", "1024 sites at most"),
-        ("run xxz --sites 100 --alpha 6400", "limit"),
+        ("run xxz --sites 1000 --alpha 64", "limit"),
         ("run heisenberg --lattice 6by6", "written like"),
         ("run heisenberg --lattice 4x4 --sites 16", "one of them"),
         ("run heisenberg --model convnet --alpha 2", "does not apply"),
