@@ -85,7 +85,8 @@ class _Subset(Constrained):
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
         parts = factors(self.hilbert)
-        keys = jax.random.split(standard_key(key), len(parts))
+        # Stored checkpoints know a Hamiltonian by its elements at the draws of a single factor with this very key.
+        keys = jax.random.split(standard_key(key), len(parts)) if len(parts) > 1 else [standard_key(key)]
         rows = [part.random_state(own, size=count).astype(float) for part, own in zip(parts, keys, strict=True)]
         return to_spins(self.hilbert, jnp.hstack(rows))
 
