@@ -62,9 +62,9 @@ def test_a_loaded_state_gives_the_same_samples():
     for _ in range(3):
         state.sample()
     loaded = flax.serialization.from_bytes(new_state(seed=1), flax.serialization.to_bytes(state))
-    np.testing.assert_array_equal(loaded.samples, state.samples)
     unreset = loaded.sampler.sample(loaded.model, loaded.variables, state=loaded.sampler_state)[1]
     assert unreset.rule_state.ready and not loaded.sampler_state.rule_state.ready
+    np.testing.assert_array_equal(loaded.samples, state.samples)
     np.testing.assert_array_equal(loaded.sample(), state.sample())
     assert loaded.sampler_state.σ.shape == (128, 8)
 
