@@ -107,6 +107,10 @@ class Ising(Pytree):
         """What E is a quadratic function of: (..., n) -> (..., n)."""
         return jnp.asarray(spins).astype(self.dtype)
 
+    def feature_scale(self, spins: jax.Array) -> jax.Array | float:
+        """The mean square by which a feature varies among `spins`, and at least that of a site with two levels."""
+        return 1.0
+
     def reversal(self, spins: jax.Array) -> jax.Array:
         """E(−v) − E(v): (batch, n) -> (batch,)."""
         linear = jnp.sum(spins.astype(self.dtype) * self.fields[None], 1)

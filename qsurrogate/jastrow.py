@@ -70,6 +70,9 @@ class Jastrow(Ising):
             energies += self.wells.at[sites, self.qudits.levels(spins)].get(mode="clip")
         return energies.sum(-1)
 
+    def feature_scale(self, spins: jax.Array) -> jax.Array:
+        return jnp.maximum(self.features(spins).var(0), (0.5 / self.qudits.moments[1]) ** 2).mean()
+
     def reversal(self, spins: jax.Array) -> jax.Array:
         return self.energy(-spins) - self.energy(spins)
 

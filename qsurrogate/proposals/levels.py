@@ -19,6 +19,8 @@ from qsurrogate.proposals.schedules import shift_schedule
 from qsurrogate.proposals.sweep import Sweep, along, decided
 from qsurrogate.qudits import Qudits
 
+_FEW_LEVELS = 16  # up to here, a choice among a site's wells is quicker than a lookup, which a CPU cannot vectorise
+
 
 def open_levels(level: Any, top: Any, other: Any, other_top: Any, alone: Any) -> tuple[jax.Array, jax.Array]:
     """The lowest and the highest that a site can take, if it is `alone` or the `other` must keep their sum."""
@@ -110,8 +112,7 @@ class ShiftSweep(OnLevels, Sweep):
                 along(fields, block)[:, None] + matmul(rows, levels) + change * jnp.diag(between)[:, None] / 2
             )
             for sites, old, sign in [(first, level, 1), (second, other, -1)][: block.shape[1] * (wells is not None)]:
-                ends = (wells.at[sites, x.astype(jnp.int32)].get(mode="clip") for x in (old + sign * change, old))
-                rises += jnp.subtract(*ends)
+                rises += _depths(wells, sites, old + sign * change) - _depths(wells, sites, old)
             # Two levels get a heat bath, since at infinite temperature the Metropolis test would always swap them.
             rest = jnp.where(high - low == 1, (~bits).astype(jnp.float32) + 0.5, 2.0**32)
             noise = jnp.log((bits.astype(jnp.float32) + 0.5) / rest).astype(level.dtype)
@@ -123,3 +124,13 @@ class ShiftSweep(OnLevels, Sweep):
 
     def matrix(self, ising: Ising) -> jax.Array:
         return Proposal.matrix(self, ising)
+
+
+def _depths(wells: jax.Array, sites: jax.Array, levels: jax.Array) -> jax.Array:
+    """wells[sites, levels], for sites of shape (moves, 1) and levels of shape (moves, chains)."""
+    if wells.shape[1] > _FEW_LEVELS:
+        return wells.at[sites, levels.astype(jnp.int32)].get(mode="clip")
+    found = (own := along(wells, sites))[:, :1]
+    for level in range(1, wells.shape[1]):
+        found = jnp.where(levels == level, own[:, level, None], found)
+    return found

@@ -124,7 +124,9 @@ class Surveyor(Pytree):
         spins = jnp.concatenate([walker.before.spins, walker.offered.spins])
         kappa = jnp.concatenate([seen.before, seen.offered])
         weights = 1 / jnp.maximum(jnp.abs(kappa) / (constants.OUTLIER[0] + constants.OUTLIER[1] * seen.error), 1) ** 2
-        ridge, steps, target = constants.RIDGE, constants.FIT_STEPS, kappa - ising.energy(spins)
+        # A state may use few of its levels. Its couplings are then large in units of the whole space's spread.
+        unit = ising.feature_scale(spins) ** 2
+        ridge, steps, target = unit * constants.RIDGE, constants.FIT_STEPS, kappa - ising.energy(spins)
         if self.coarse:
             # One round determines the few tied couplings, but only a small share of all n²/2. Those then move slowly.
             change = fit(
