@@ -32,7 +32,7 @@ def netket(name, n, samples):
 
 def training(scale):
     setup = qs.vmc.Setup.of(qs.vmc.xxz(22, 0.7), qs.RBM(), n_samples=1024 * scale)
-    state = qs.vmc.steps.unsettled(KEY, setup, None)
+    state = qs.vmc.stepping.steps.unsettled(KEY, setup, None)
     return lambda: qs.vmc.step(KEY, setup, state)
 
 

@@ -2,7 +2,7 @@
 
 python benchmarks/proposals.py [part ...]
 
-The parts are exponents[:largest n], estimates, convergence, profiles, default, tuned and surrogates.
+The parts are exponents, estimates, convergence, profiles, default, tuned and surrogates.
 """
 
 import sys
@@ -25,9 +25,9 @@ def chosen(letters):
     return {name: build for name, build in PROPOSALS.items() if name[0] in letters}
 
 
-def exponents(largest=10):
+def exponents():
     start = time.perf_counter()
-    study = gap_study(KEY, range(3, largest + 1), 250)
+    study = gap_study(KEY, range(3, 11), 250)
     print_header("proposal", "k", *(f"n = {n}" for n in study.sizes))
     for name, gaps in study.gaps.items():
         fit = study.scaling(name)
@@ -111,6 +111,5 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine()
     for part in sys.argv[1:] or ["exponents", "estimates", "convergence", "profiles", "default", "tuned", "surrogates"]:
-        name, *numbers = part.split(":")
-        globals()[name](*map(int, numbers))
+        globals()[part]()
         print()

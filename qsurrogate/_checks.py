@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,9 +30,16 @@ def real_array(name: str, value: Any) -> jax.Array:
     return array.astype(array.dtype if jnp.issubdtype(array.dtype, jnp.floating) else float)
 
 
-def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
-    if jnp.shape(array) != shape:
-        raise InputError(f"`{name}` must have shape {shape}, but has shape {jnp.shape(array)}.")
+def check_shape(name: str, array: Any, shape: tuple[Any, ...]) -> None:
+    """Each entry of `shape` is a length, `...` for any number of axes, or a name for a length that is not zero."""
+    actual = jax.ShapeDtypeStruct(np.shape(array), np.int8)
+    try:
+        chex.assert_shape(actual, [None if isinstance(length, str) else length for length in shape])
+        if any(isinstance(length, str) for length in shape):
+            chex.assert_scalar_positive(actual.size)
+    except AssertionError:
+        wanted = str(shape).replace("'", "").replace("Ellipsis", "...")
+        raise InputError(f"`{name}` must have shape {wanted}, but has shape {actual.shape}.") from None
 
 
 def checked_log_psi(log_psi: Any, spins: jax.Array) -> jax.Array:

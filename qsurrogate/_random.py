@@ -8,8 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.extend.random import define_prng_impl
 
+_BRANCHES = 64
 
-def drawn(distribution: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+
+def random_array(
+    distribution: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...], dtype: Any
+) -> jax.Array:
     """The same values as `distribution(key, shape, dtype)`. On a CPU, a short last axis takes seconds to compile."""
     return distribution(key, (math.prod(shape),), dtype).reshape(shape)
 
@@ -21,17 +25,43 @@ def seed_of(key: jax.Array) -> jax.Array:
 
 def random_index(key: jax.Array, shape: tuple[int, ...], count: Any) -> jax.Array:
     """Integers below `count`, uniform to count/2³². It compiles and runs in a third of `randint`'s time."""
-    return (drawn(jax.random.bits, key, shape, jnp.uint32) % jnp.asarray(count).astype(jnp.uint32)).astype(jnp.int32)
+    return (random_array(jax.random.bits, key, shape, jnp.uint32) % jnp.asarray(count).astype(jnp.uint32)).astype(
+        jnp.int32
+    )
 
 
-def shuffled(key: jax.Array, rows: jax.Array) -> jax.Array:
-    """Each row in a random order of its own, uniform to length²/2³³."""
-    return jax.lax.sort_key_val(drawn(jax.random.bits, key, rows.shape, jnp.uint32), rows)[1]
+def categorical(key: jax.Array, rows: jax.Array) -> jax.Array:
+    """One column from each row, with probability in proportion to its entry.
+
+    A cumulative sum over a long single-precision row swallows its small entries. So a block of 64 is drawn
+    first, in the same way, and then an entry within it, each with fresh random bits.
+    """
+    count, size = rows.shape
+    if size > _BRANCHES:
+        block_key, entry_key = jax.random.split(key)
+        blocks = jnp.pad(rows, ((0, 0), (0, -size % _BRANCHES))).reshape(count, -1, _BRANCHES)
+        block = categorical(block_key, blocks.sum(2))
+        return jnp.minimum(block * _BRANCHES + categorical(entry_key, blocks[jnp.arange(count), block]), size - 1)
+    totals = jnp.cumsum(rows, axis=1)
+    level = totals[:, -1:] * (1 - jax.random.uniform(key, (count, 1), rows.dtype))
+    return jnp.sum(totals < level, axis=1, dtype=jnp.int32)
 
 
 def accept(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """True with probability min(1, exp(log_ratio)). NaN rejects."""
-    return jnp.log1p(-drawn(jax.random.uniform, key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
+    """The Metropolis test.
+
+    Args:
+        key: a random key.
+        log_ratio: of any shape. NaN rejects.
+
+    Returns:
+        Booleans of that shape, each true with probability min(1, exp(log_ratio)).
+
+    Example:
+        >>> qs.markov.accept(jax.random.key(0), jnp.array([0.0, -jnp.inf, jnp.nan])).tolist()
+        [True, False, False]
+    """
+    return jnp.log1p(-random_array(jax.random.uniform, key, log_ratio.shape, log_ratio.dtype)) <= log_ratio
 
 
 def hashed(words: Any, counter: jax.Array) -> jax.Array:

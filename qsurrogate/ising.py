@@ -1,6 +1,6 @@
 """The Ising model that serves as the surrogate."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
 from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
 from qsurrogate.spins import FullSpace, Space
 
@@ -32,7 +32,7 @@ class Ising(Pytree):
         weights: w, one for each of `terms`.
 
     Example:
-        >>> ising = Ising([0.5, 0.0], [[0.0, 1.0], [1.0, 0.0]])
+        >>> ising = qs.Ising([0.5, 0.0], [[0.0, 1.0], [1.0, 0.0]])
         >>> ising.energies().tolist()
         [1.5, -0.5, -1.5, 0.5]
     """
@@ -41,11 +41,11 @@ class Ising(Pytree):
     couplings: jax.Array
     terms: Terms = static(default=())
     weights: Any = None
+    qudits = cast(Any, None)  # the space of a model whose sites have many levels
 
     def __post_init__(self) -> None:
         fields, couplings = real_array("fields", self.fields), real_array("couplings", self.couplings)
-        if fields.ndim != 1 or not fields.size:
-            raise InputError(f"`fields` must have shape (n,) with n ≥ 1, but has shape {fields.shape}.")
+        check_shape("fields", fields, ("n",))
         check_shape("couplings", couplings, fields.shape * 2)
         dtype = common_type(fields, couplings, jnp.float32)
         terms = checked_terms(self.terms, len(fields))
@@ -59,19 +59,45 @@ class Ising(Pytree):
 
     @classmethod
     def zeros(cls, n: int, terms: Terms = (), dtype: Any = float) -> Ising:
-        """The model whose φ is uniform."""
+        """The model whose φ is uniform.
+
+        Args:
+            n: the number of spins.
+            terms: the sites of each term of order three or more.
+            dtype: of the coefficients.
+
+        Returns:
+            A model whose coefficients are all zero.
+
+        Example:
+            >>> qs.Ising.zeros(2).probabilities().tolist()
+            [0.25, 0.25, 0.25, 0.25]
+        """
         weights = jnp.zeros(len(terms), dtype) if terms else None
         return cls(jnp.zeros(n, dtype), jnp.zeros((n, n), dtype), terms, weights)
 
     @classmethod
     def random(cls, key: jax.Array, n: int) -> Ising:
-        """The paper's test instances: standard normal fields and couplings."""
-        normal = drawn(jax.random.normal, key, (check_count("n", n), n), float)
+        """The paper's test instances: standard normal fields and couplings.
+
+        Args:
+            key: a random key.
+            n: the number of spins.
+
+        Returns:
+            A model with no higher terms.
+
+        Example:
+            >>> qs.Ising.random(jax.random.key(0), 3).couplings.shape
+            (3, 3)
+        """
+        normal = random_array(jax.random.normal, key, (check_count("n", n), n), float)
         upper = jnp.triu(normal, 1)
         return cls(jnp.diag(normal), upper + upper.T)
 
     @property
     def n(self) -> int:
+        """The number of spins."""
         return self.fields.shape[-1]
 
     @property
@@ -79,6 +105,7 @@ class Ising(Pytree):
         return self.fields.dtype
 
     def astype(self, dtype: Any) -> Ising:
+        """The same model with coefficients of the real type `dtype`."""
         return jax.tree.map(lambda leaf: leaf.astype(dtype), self)
 
     def scaled(self, factor: Any) -> Ising:
@@ -97,8 +124,7 @@ class Ising(Pytree):
     def energy(self, spins: ArrayLike) -> jax.Array:
         """E of each configuration: (..., n) -> (...)."""
         v = self.features(spins)
-        if v.shape[-1:] != (self.n,):
-            raise InputError(f"`spins` must have shape (..., {self.n}), but has shape {v.shape}.")
+        check_shape("spins", v, (..., self.n))
         # The trace is zero; subtracting it gives the gradient a zero diagonal too.
         fields, pairs = jax.lax.broadcast_to_rank(self.fields, v.ndim), matmul(v, self.couplings) / 2
         return jnp.sum(v * (fields + pairs), -1) - jnp.trace(self.couplings) / 2 + self.higher_energy(v)
@@ -134,7 +160,7 @@ class Ising(Pytree):
 
     @jax.jit(static_argnames="space")
     def energies(self, space: Space | None = None) -> jax.Array:
-        """E of every configuration of `space`, by default of all 2ⁿ, in ascending order."""
+        """E of every configuration of `space`, by default of all 2ⁿ, in the space's order. Of shape (size,)."""
         space = space or FullSpace(self.n)
         space.check_size(2**26, "list", "Use `energy` on the ones you need.")
         if self.terms or self.n == 1 or not isinstance(space, FullSpace):
@@ -151,7 +177,7 @@ class Ising(Pytree):
 
     @jax.jit(static_argnames="space")
     def probabilities(self, space: Space | None = None) -> jax.Array:
-        """φ on `space`, normalised."""
+        """φ on `space`, by default on all configurations, normalised. Of shape (size,)."""
         return jax.nn.softmax(-self.energies(space))
 
 

@@ -22,11 +22,12 @@ class Jastrow(Ising):
     Args:
         fields: l, of shape (n,).
         couplings: J, of shape (n, n). Only its symmetric part counts, and its diagonal need not be zero.
-        qudits: the space.
+        terms, weights: leave these out. It has no terms of higher order.
         wells: of shape (n, most levels), or None. Up to three levels, l and J's diagonal leave nothing for them to add.
+        qudits: the space.
 
     Example:
-        >>> model = Jastrow(jnp.zeros(2), jnp.eye(2), qudits=Qudits([3, 3], total=2))
+        >>> model = qs.surrogate.Jastrow(jnp.zeros(2), jnp.eye(2), qudits=qs.Qudits([3, 3], total=2))
         >>> model.energies().round(3).tolist()
         [1.5, 0.0, 1.5]
     """
@@ -48,7 +49,18 @@ class Jastrow(Ising):
 
     @classmethod
     def uniform(cls, qudits: Qudits) -> Jastrow:
-        """The model whose φ is uniform, with wells if they can add anything."""
+        """The model whose φ is uniform, with wells if they can add anything.
+
+        Args:
+            qudits: the space.
+
+        Returns:
+            A `start` for `qs.surrogate.fit`.
+
+        Example:
+            >>> qs.surrogate.Jastrow.uniform(qs.Qudits([5, 5])).wells.shape
+            (2, 5)
+        """
         n, most = qudits.n, max(qudits.counts)
         return cls(jnp.zeros(n), jnp.zeros((n, n)), qudits=qudits, wells=jnp.zeros((n, most)) if most > 3 else None)
 
@@ -61,8 +73,7 @@ class Jastrow(Ising):
 
     def energy(self, spins: ArrayLike) -> jax.Array:
         """E of each configuration: (..., n) -> (...)."""
-        if jnp.shape(spins)[-1:] != (self.n,):
-            raise InputError(f"`spins` must have shape (..., {self.n}), but has shape {jnp.shape(spins)}.")
+        check_shape("spins", spins, (..., self.n))
         z = self.features(spins)
         energies = z * (jax.lax.broadcast_to_rank(self.fields, z.ndim) + matmul(z, self.couplings) / 2)
         if self.wells is not None:

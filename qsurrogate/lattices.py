@@ -32,7 +32,7 @@ class Lattice:
             lattice a pair may be joined more than once.
 
     Example:
-        >>> lattice = Lattice(4, 4)
+        >>> lattice = qs.Lattice(4, 4)
         >>> lattice.n, lattice.bonds().shape, lattice.translations().shape, lattice.symmetries().shape
         (16, (32, 2), (16, 16), (128, 16))
     """
@@ -63,7 +63,7 @@ class Lattice:
             The lattice.
 
         Example:
-            >>> Lattice.named("6x4,triangular,open") == Lattice(6, 4, triangular=True, periodic=False)
+            >>> qs.Lattice.named("6x4,triangular,open") == qs.Lattice(6, 4, triangular=True, periodic=False)
             True
         """
         size, *words = (part.strip() for part in str(name).lower().split(","))

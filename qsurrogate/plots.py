@@ -1,16 +1,14 @@
 """Figures. Each function returns a Matplotlib figure, and touches no global state."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-if TYPE_CHECKING:
-    from qsurrogate.chemistry import ScanPoint
-    from qsurrogate.markov.analysis import Profile
-    from qsurrogate.studies import GapStudy
-    from qsurrogate.vmc import Result
+import qsurrogate as qs
+
+__all__ = ["convergence", "gaps", "profile", "scan"]
 
 CHEMICAL_ACCURACY = 1.6e-3
 
@@ -23,7 +21,7 @@ def blank(title: str, rows: int = 1, columns: int = 1) -> Figure:
     return figure
 
 
-def convergence(result: Result, exact: float | None = None, title: str = "") -> Figure:
+def convergence(result: qs.vmc.Result, exact: float | None = None, title: str = "") -> Figure:
     """The sampled energy at each step, and below it the variance and the distance to `exact`.
 
     Args:
@@ -35,9 +33,8 @@ def convergence(result: Result, exact: float | None = None, title: str = "") -> 
         A figure of two panels.
 
     Example:
-        >>> import jax, qsurrogate as qs
         >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))
-        >>> len(convergence(result, exact=-8).axes)
+        >>> len(qs.plots.convergence(result, exact=-8).axes)
         2
     """
     sound = ~result.history["undone"]
@@ -60,8 +57,22 @@ def convergence(result: Result, exact: float | None = None, title: str = "") -> 
     return figure
 
 
-def scan(points: Sequence[ScanPoint], coordinate: str = "", title: str = "") -> Figure:
-    """The energy curve against Hartree-Fock and the exact one, and below it the distance to the exact one."""
+def scan(points: Sequence[qs.chemistry.ScanPoint], coordinate: str = "", title: str = "") -> Figure:
+    """The energy curve against Hartree-Fock and the exact one, and below it the distance to the exact one.
+
+    Args:
+        points: from `qs.chemistry.scan`.
+        coordinate: the label of the x axis.
+        title: of the figure.
+
+    Returns:
+        A figure of two panels.
+
+    Example:
+        >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()), max_steps=3)
+        >>> qs.plots.scan([qs.chemistry.ScanPoint(1.0, result, None, None, -8.0)], "Δ").axes[1].get_xlabel()
+        'Δ'
+    """
     values = [point.value for point in points]
     energies, errors = np.array([point.result.energy[:2] for point in points]).T
     exact = np.array([point.exact for point in points], float)
@@ -82,8 +93,21 @@ def scan(points: Sequence[ScanPoint], coordinate: str = "", title: str = "") -> 
     return figure
 
 
-def gaps(study: GapStudy, title: str = "", panels: Sequence[Sequence[str]] | None = None) -> Figure:
-    """The mean gap of each proposal, with its standard error, against the number of spins."""
+def gaps(study: qs.studies.GapStudy, title: str = "", panels: Sequence[Sequence[str]] | None = None) -> Figure:
+    """The mean gap of each proposal, with its standard error, against the number of spins.
+
+    Args:
+        study: from `qs.studies.gap_study`.
+        title: of the figure.
+        panels: the names of the proposals to show in each panel; by default all in one.
+
+    Returns:
+        A figure of that many panels.
+
+    Example:
+        >>> len(qs.plots.gaps(qs.studies.GapStudy([2, 3], {"mine": np.array([[0.4], [0.2]])}, {})).axes)
+        1
+    """
     panels = panels or [list(study.gaps)]
     figure = blank(title, columns=len(panels))
     figure.set_size_inches(7.5 * len(panels), 4.5)
@@ -102,8 +126,20 @@ def gaps(study: GapStudy, title: str = "", panels: Sequence[Sequence[str]] | Non
     return figure
 
 
-def profile(found: Profile, title: str = "") -> Figure:
-    """Transition probabilities between states in order of energy, and by Hamming distance."""
+def profile(found: qs.markov.analysis.Profile, title: str = "") -> Figure:
+    """Transition probabilities between states in order of energy, and by Hamming distance.
+
+    Args:
+        found: from `qs.markov.profile`.
+        title: of the figure.
+
+    Returns:
+        A figure of three panels and a colour bar.
+
+    Example:
+        >>> len(qs.plots.profile(qs.markov.profile(qs.proposals.Uniform(), qs.Ising.zeros(2))).axes)
+        4
+    """
     figure = blank(title, columns=3)
     matrix, logarithmic, linear = figure.axes
     image = matrix.imshow(np.log10(found.transitions.clip(1e-8)), origin="lower", vmin=-8, vmax=0)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, special
 
 from qsurrogate._checks import check_count, check_shape, spin_array, traced
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.spins import MAX_INDEXED, Space
 
@@ -35,9 +35,9 @@ class Qudits(Space):
         sites: the lengths of the runs.
 
     Example:
-        >>> Qudits([3] * 4, total=4).size  # spin 1 at zero magnetisation
+        >>> qs.Qudits([3] * 4, total=4).size  # spin 1 at zero magnetisation
         19
-        >>> bosons_and_a_spin = Qudits([4, 4, 2], total=(3, None), sites=(2, 1))
+        >>> bosons_and_a_spin = qs.Qudits([4, 4, 2], total=(3, None), sites=(2, 1))
         >>> bosons_and_a_spin.levels(bosons_and_a_spin.states())[:3].tolist()
         [[0, 3, 0], [0, 3, 1], [1, 2, 0]]
     """
@@ -173,7 +173,7 @@ class Qudits(Space):
             found = (totals >= totals[:, -1:] * (1 - lots[:, None])) & (logs > -jnp.inf)
             return jax.lax.argmax(found, 1, jnp.int32), carry
 
-        lots = drawn(jax.random.uniform, key, (self.n, count), jnp.float32)
+        lots = random_array(jax.random.uniform, key, (self.n, count), jnp.float32)
         if self.free.all():
             tops = self.tops.astype(np.float32)[None]
             return self.at_levels(jnp.minimum(lots.T * (tops + 1), tops))

@@ -17,8 +17,10 @@ import numpy as np
 
 from qsurrogate._checks import check_count, concrete
 from qsurrogate._promotion import promoted
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError, TooLargeError
+
+__all__ = ["Constrained", "FullSpace", "Sector", "Space"]
 
 Levels = tuple[Any, Any]  # two numbers, or two tuples with a number for each site
 
@@ -32,7 +34,17 @@ def pauli_matrix(letters: Iterable[str]) -> np.ndarray:
 
 
 class Space(abc.ABC):
-    """A set of configurations of `n` spins. Spaces are hashable, so they can be static under `jit`."""
+    """What `FullSpace`, `Sector` and `qs.Qudits` share: a set of configurations of `n` sites.
+
+    Spaces are hashable, so they can be static under `jit`.
+
+    Example:
+        >>> space = qs.Sector(3, 1)
+        >>> space.states().tolist()
+        [[1, 1, -1], [1, -1, 1], [-1, 1, 1]]
+        >>> int(space.index(jnp.array([-1, 1, 1]))), bool(space.contains(jnp.ones(3)))
+        (2, False)
+    """
 
     n: int
 
@@ -99,7 +111,15 @@ class Space(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class FullSpace(Space):
-    """All 2ⁿ configurations."""
+    """All 2ⁿ configurations of spins ±1.
+
+    Args:
+        n: the number of spins.
+
+    Example:
+        >>> qs.spins.FullSpace(2).states().tolist()
+        [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+    """
 
     n: int
 
@@ -120,7 +140,7 @@ class FullSpace(Space):
         return (1 - 2 * ((index >> shifts) & 1)).astype(jnp.int8)
 
     def random(self, key: jax.Array, count: int) -> jax.Array:
-        return drawn(jax.random.rademacher, key, (count, self.n), jnp.int8)
+        return random_array(jax.random.rademacher, key, (count, self.n), jnp.int8)
 
     def contains(self, spins: jax.Array) -> jax.Array:
         return jnp.ones(spins.shape[:-1], bool)
@@ -130,10 +150,14 @@ class FullSpace(Space):
 class Sector(Space):
     """Configurations with a fixed number of −1 spins (bits set, particles) in each run of sites.
 
+    Args:
+        sites: the length of each run, which is called a group. One number stands for one group.
+        down: how many spins of each group are −1.
+
     Example:
-        >>> Sector(8, 4).size  # zero magnetisation
+        >>> qs.Sector(8, 4).size  # zero magnetisation
         70
-        >>> Sector((6, 6), (4, 4)).size  # four electrons of each spin in six orbitals
+        >>> qs.Sector((6, 6), (4, 4)).size  # four electrons of each spin in six orbitals
         225
     """
 
@@ -226,8 +250,19 @@ class Constrained(Space):
 
     They cannot be counted, so `size`, `index`, `spins` and `states` are those of `base`.
 
-    Attributes:
+    Args:
+        base: a `FullSpace`, `Sector` or `qs.Qudits`.
         copies: the spins form this many equal runs, whose members share a place, as a fermion's directions do.
+
+    Example:
+        >>> class FirstUp(qs.spins.Constrained):
+        ...     def contains(self, spins):
+        ...         return spins[..., 0] == 1
+        ...     def random(self, key, count):
+        ...         return self.base.random(key, count).at[:, 0].set(1)
+        >>> space = FirstUp(qs.spins.FullSpace(2), copies=1)
+        >>> space.contains(space.states()).tolist()
+        [True, True, False, False]
     """
 
     base: Space

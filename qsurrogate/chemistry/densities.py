@@ -17,9 +17,9 @@ from qsurrogate.errors import InputError
 from qsurrogate.models import backflow
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.spins import Sector, unpacked
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.partners import MOST_PARTNERS, evaluated
-from qsurrogate.vmc.references import check_electrons
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.partners import MOST_PARTNERS, evaluated
+from qsurrogate.vmc.stepping.references import check_electrons
 
 _SUMMED = 2**26  # configurations × partners, up to which nothing is sampled
 _BATCHES = 6
@@ -27,14 +27,30 @@ _GROUPS = 16  # of chains, whose scatter gives the errors
 
 
 class Properties(NamedTuple):
-    """Of a state over m orbitals. The last three are None if the two spins have different orbitals."""
+    """Of a state over m orbitals. `occupations`, `spin_squared` and `dipole` are None if the spins' orbitals differ.
 
-    one_body: np.ndarray  # (2, m, m): ⟨a†ₚa_q⟩ for spin up and down, as PySCF's `make_rdm12s` gives them
-    two_body: np.ndarray  # (3, m, m, m, m): ⟨a†ₚa†ᵣaₛa_q⟩ at [p, q, r, s], for up-up, up-down and down-down
-    occupations: Any  # (m,): of the natural orbitals, from 2 down to 0
-    spin_squared: Any  # ⟨S²⟩
-    dipole: Any  # (3,): in debye; None unless the integrals have one
-    errors: Any = None  # `Properties` that hold one standard error of each of these; zero after full summation
+    Attributes:
+        one_body: ⟨a†ₚa_q⟩ for spin up and down, of shape (2, m, m), as PySCF's `make_rdm12s` gives them.
+        two_body: ⟨a†ₚa†ᵣaₛa_q⟩ at [p, q, r, s] for up-up, up-down and down-down, of shape (3, m, m, m, m).
+        occupations: of the natural orbitals, from 2 down to 0, of shape (m,).
+        spin_squared: ⟨S²⟩.
+        dipole: in debye, of shape (3,); None unless the integrals have one.
+        errors: `Properties` that hold one standard error of each figure; zero after full summation.
+
+    Example:
+        >>> integrals, key = qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, 0.74))]), jax.random.key(0)
+        >>> setup = qs.vmc.Setup.of(integrals.hamiltonian(), qs.models.Backflow())
+        >>> one, two = qs.chemistry.properties(key, setup, qs.vmc.init(key, setup)).spin_summed()
+        >>> round(one.trace()), two.shape
+        (2, (2, 2, 2, 2))
+    """
+
+    one_body: np.ndarray
+    two_body: np.ndarray
+    occupations: Any
+    spin_squared: Any
+    dipole: Any
+    errors: Any = None
 
     def spin_summed(self) -> tuple[np.ndarray, np.ndarray]:
         """The density matrices of PySCF's `make_rdm12`, of shapes (m, m) and (m, m, m, m)."""
@@ -63,10 +79,9 @@ def properties(
         The `Properties`, as NumPy arrays. Of a complex state, these are the real parts.
 
     Example:
-        >>> import qsurrogate as qs
         >>> integrals, key = qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, 0.74))]), jax.random.key(0)
         >>> setup = qs.vmc.Setup.of(integrals.hamiltonian(), qs.models.Backflow())
-        >>> found = properties(key, setup, qs.vmc.init(key, setup), integrals)
+        >>> found = qs.chemistry.properties(key, setup, qs.vmc.init(key, setup), integrals)
         >>> found.occupations.round().tolist(), round(found.spin_squared)
         ([2.0, 0.0], 0)
     """

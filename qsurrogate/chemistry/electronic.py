@@ -15,9 +15,9 @@ from qsurrogate.chemistry.fermions import from_tables
 from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector, packed, unpacked
-from qsurrogate.vmc.operators import Operator, shared_settings
-from qsurrogate.vmc.paulis import PauliSum
-from qsurrogate.vmc.thinning import Thinnable
+from qsurrogate.vmc.measuring.thinning import Thinnable
+from qsurrogate.vmc.operators.base import Operator, shared_settings
+from qsurrogate.vmc.operators.paulis import PauliSum
 
 _SLOTS = 2**18  # that are held at a time
 _NEGLIGIBLE = 1e-3  # of the largest double excitation. What smaller terms add to an energy is of second order
@@ -73,7 +73,6 @@ class Electronic(Thinnable):
         """The same operator as Pauli strings, by the Jordan-Wigner mapping.
 
         Example:
-            >>> import qsurrogate as qs
             >>> len(qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, 0.74))]).hamiltonian().paulis().coefficients)
             15
         """

@@ -41,7 +41,7 @@ def read_fcidump(
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "dimer")
         ...     _ = path.write_text("&FCI NORB=2,NELEC=2 /\\n4 1 1 1 1\\n4 2 2 2 2\\n-1 2 1 0 0")
-        ...     read_fcidump(path, constant=0).one_body[0].tolist()
+        ...     qs.chemistry.read_fcidump(path, constant=0).one_body[0].tolist()
         [[0.0, -1.0], [-1.0, 0.0]]
     """
     check_range("constant", constant)

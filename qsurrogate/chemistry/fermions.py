@@ -32,7 +32,7 @@ def operator(source: Any, *, electrons: int | tuple[int, int] | None = None, n: 
 
     Example:
         >>> import openfermion
-        >>> operator(openfermion.fermi_hubbard(2, 2, 1.0, 4.0), electrons=(2, 2)).space.size
+        >>> qs.chemistry.operator(openfermion.fermi_hubbard(2, 2, 1.0, 4.0), electrons=(2, 2)).space.size
         36
     """
     import openfermion as of

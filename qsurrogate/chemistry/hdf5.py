@@ -23,7 +23,7 @@ def read_hdf5(path: str | os.PathLike[str], *, spin: int | None = None) -> Integ
 
     Example:
         >>> import openfermion
-        >>> read_hdf5(f"{openfermion.config.DATA_DIRECTORY}/H2_sto-3g_singlet_0.7414.hdf5").electrons
+        >>> qs.chemistry.read_hdf5(f"{openfermion.config.DATA_DIRECTORY}/H2_sto-3g_singlet_0.7414.hdf5").electrons
         (1, 1)
     """
     import h5py

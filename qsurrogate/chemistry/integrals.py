@@ -26,6 +26,7 @@ class Integrals:
     """Real integrals in hartree, over m spatial orbitals.
 
     Attributes:
+        constant: the energy of the nuclei and of the inactive electrons.
         one_body: (2, m, m), for spin up and spin down.
         two_body: (3, m, m, m, m), chemists' (pq|rs) for up-up, up-down and down-down.
         electrons: how many have spin up and spin down.
@@ -33,6 +34,11 @@ class Integrals:
         orbitals: the active orbitals in orthogonalised atomic ones, if they were computed here.
         dipole: then also the dipole moment in debye of the nuclei and the inactive electrons, of shape (3,), and
             that of one active electron, (3, m, m). Both are about the origin of the coordinates.
+
+    Example:
+        >>> integrals = qs.chemistry.lih()
+        >>> integrals.one_body.shape, integrals.electrons
+        ((2, 4, 4), (2, 2))
     """
 
     constant: float
@@ -51,7 +57,6 @@ class Integrals:
             orbital is spin −1. Its `paulis()` is the same as Pauli strings.
 
         Example:
-            >>> import qsurrogate as qs
             >>> round(qs.vmc.exact_energy(qs.chemistry.lih().hamiltonian()), 4)
             -7.8812
         """

@@ -47,7 +47,7 @@ def molecule(
         The `Integrals` of the active orbitals, of which there may be 32.
 
     Example:
-        >>> round(molecule([("He", (0, 0, 0)), ("H", (0, 0, 0.775))], charge=1).hartree_fock, 4)
+        >>> round(qs.chemistry.molecule([("He", (0, 0, 0)), ("H", (0, 0, 0.775))], charge=1).hartree_fock, 4)
         -2.842
     """
     from pyscf import ao2mo, lib, mcscf
@@ -136,7 +136,7 @@ def lih(
         The `Integrals` of the 4 σ orbitals, on 8 qubits.
 
     Example:
-        >>> lih(charge=1).electrons
+        >>> qs.chemistry.lih(charge=1).electrons
         (2, 1)
     """
 
@@ -167,7 +167,7 @@ def h2o(
         The `Integrals` of 6 orbitals, on 12 qubits.
 
     Example:
-        >>> h2o(spin=2).electrons
+        >>> qs.chemistry.h2o(spin=2).electrons
         (5, 3)
     """
     check_range("bond", bond, above=0)

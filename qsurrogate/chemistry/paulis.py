@@ -9,7 +9,7 @@ from qsurrogate.chemistry.text import Line, lines_of
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.lattices import MAX_SITES
 from qsurrogate.vmc import PauliSum
-from qsurrogate.vmc.paulis import Word, pauli_word
+from qsurrogate.vmc.operators.paulis import Word, pauli_word
 
 _TERM = re.compile(r"([^\[\]]*)\[([^\[\]]*)\]")
 
@@ -28,7 +28,7 @@ def read_paulis(path: str | os.PathLike[str], *, n: int | None = None) -> PauliS
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     _ = pathlib.Path(folder, "terms").write_text("-1.0 [] +\\n(0.5+0j) [X0 Z3]")
-        ...     read_paulis(pathlib.Path(folder, "terms")).n
+        ...     qs.chemistry.read_paulis(pathlib.Path(folder, "terms")).n
         4
     """
     lines = [line for line in lines_of(path, comments="#") if line.text and line.text.lower() != "qubitoperator:"]

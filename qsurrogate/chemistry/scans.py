@@ -10,11 +10,34 @@ from qsurrogate.chemistry.integrals import Integrals
 
 
 class ScanPoint(NamedTuple):
+    """One geometry of a `scan`. The last two are None if the space is too large to sum.
+
+    Attributes:
+        value: of the coordinate.
+        result: of `qs.vmc.train`.
+        hartree_fock: the mean-field energy.
+        variational: the trained state's energy by full summation.
+        exact: the ground energy.
+
+    Example:
+        >>> point = next(
+        ...     qs.chemistry.scan(
+        ...         jax.random.key(0),
+        ...         lambda bond, like: qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, bond))], like=like),
+        ...         [0.7414],
+        ...         lambda hamiltonian: qs.vmc.Setup.of(hamiltonian, qs.models.Backflow()),
+        ...         max_steps=2,
+        ...     )
+        ... )
+        >>> round(point.hartree_fock, 3), round(point.exact, 3)
+        (-1.117, -1.137)
+    """
+
     value: float
     result: vmc.Result
     hartree_fock: float | None
-    variational: float | None  # the trained state's energy by full summation
-    exact: float | None  # these two are None where the space is too large
+    variational: float | None
+    exact: float | None
 
 
 def scan(
@@ -37,12 +60,11 @@ def scan(
         A `ScanPoint` for each value. Each training starts from the last state, if that has converged.
 
     Example:
-        >>> import qsurrogate as qs
         >>> def hydrogen(bond, like):
         ...     return qs.chemistry.molecule([("H", (0, 0, 0)), ("H", (0, 0, bond))], like=like)
         >>> def setup(hamiltonian):
         ...     return qs.vmc.Setup.of(hamiltonian, qs.models.Backflow())
-        >>> points = scan(jax.random.key(0), hydrogen, [0.7414, 2], setup, accuracy=1e-3)
+        >>> points = qs.chemistry.scan(jax.random.key(0), hydrogen, [0.7414, 2], setup, accuracy=1e-3)
         >>> [round(point.variational, 3) for point in points]
         [-1.137, -0.949]
     """

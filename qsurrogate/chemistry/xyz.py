@@ -32,7 +32,7 @@ def read_xyz(path: str | os.PathLike[str], *, units: str | None = None) -> Geome
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     _ = pathlib.Path(folder, "ion.xyz").write_text("1\\ncharge=1\\nLi 0 0 0")
-        ...     atoms = read_xyz(pathlib.Path(folder, "ion.xyz"))
+        ...     atoms = qs.chemistry.read_xyz(pathlib.Path(folder, "ion.xyz"))
         >>> atoms, atoms.stated
         ([('Li', (0.0, 0.0, 0.0))], {'charge': 1})
     """

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._pytree import Pytree
-from qsurrogate.circuits.circuit import Circuit, exchange_gates
+from qsurrogate.circuits.circuit import HOP, Circuit, exchange_gates
 from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector
 
@@ -101,7 +101,7 @@ def _exchange_factor(group: Sector, angle: jax.Array) -> Factor:
         return Dense(jnp.ones((*angle.shape, 1, 1), angle.dtype))
     sites, shares = zip(*exchange_gates(group.n), strict=True)
     factor = Exchanges(
-        _partners(group), jnp.asarray(sites), jnp.multiply.outer(2 * angle, jnp.asarray(shares, angle.dtype))
+        _partners(group), jnp.asarray(sites), jnp.multiply.outer(HOP * angle, jnp.asarray(shares, angle.dtype))
     )
     if group.size > _DENSE_STATES:
         return factor

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._pytree import Pytree, static
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import categorical
 from qsurrogate.circuits.simulator import Simulator
 
 MAX_ENTRIES = 2**25
@@ -55,4 +55,4 @@ class RowTable(Pytree):
         slots, rows, used = jax.lax.while_loop(
             lambda table: jnp.any(table[0][starts] < 0), fill, (self.slots, self.rows, self.used)
         )
-        return draw(key, rows[slots[starts]]), self.replace(slots=slots, rows=rows, used=used)
+        return categorical(key, rows[slots[starts]]), self.replace(slots=slots, rows=rows, used=used)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._pytree import Pytree, static
+from qsurrogate._random import categorical
 from qsurrogate.circuits.circuit import Circuit
-from qsurrogate.circuits.measurement import draw
 from qsurrogate.circuits.mixers import Dense, Factor, mixer_factors
 from qsurrogate.spins import Sector, Space
 
@@ -44,7 +44,21 @@ class Simulator(Pytree):
 
     @classmethod
     def of(cls, circuit: Circuit, dtype: Any = jnp.float32) -> Simulator:
-        """Prepares `circuit` for arithmetic in the real type `dtype`."""
+        """Prepares a circuit.
+
+        Args:
+            circuit: from a proposal's `circuit`, or your own.
+            dtype: the real type of the arithmetic.
+
+        Returns:
+            A pytree, which may be an argument of a jitted function.
+
+        Example:
+            >>> quarter_turn = qs.circuits.Circuit(qs.Ising.zeros(1), jnp.pi / 4, layers=1)
+            >>> simulator = jax.jit(qs.circuits.Simulator.of)(quarter_turn)
+            >>> simulator.probabilities(jnp.array([0])).round(2).tolist()
+            [[0.5, 0.5]]
+        """
         space = circuit.space
         check_simulable(space)
         models = circuit.phases
@@ -74,8 +88,8 @@ class Simulator(Pytree):
         return self._run(starts, lambda _, rows: rows)
 
     def measure(self, key: jax.Array, starts: jax.Array) -> jax.Array:
-        """One outcome for each start. Only a batch of state vectors is in memory at a time."""
-        return self._run(starts, lambda batch, rows: draw(jax.random.fold_in(key, batch), rows))
+        """One outcome for each start: (starts,) -> (starts,). Only a batch of state vectors is in memory at a time."""
+        return self._run(starts, lambda batch, rows: categorical(jax.random.fold_in(key, batch), rows))
 
     def _run(self, starts: jax.Array, finish: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
         starts = jnp.asarray(starts)

@@ -11,8 +11,8 @@ from qsurrogate.cli.systems import System
 from qsurrogate.errors import InputError
 from qsurrogate.models import RBM, Backflow, ConvNet
 from qsurrogate.proposals import Proposal
-from qsurrogate.vmc.checkpoints import holds_rbm, predates_models
-from qsurrogate.vmc.setup import GROWTH
+from qsurrogate.vmc.saving.checkpoints import holds_rbm, predates_models
+from qsurrogate.vmc.stepping.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
 _PAPERS = 225  # and for a molecule, which is the size of the paper's water

@@ -14,8 +14,8 @@ from qsurrogate import chemistry, vmc
 from qsurrogate.chemistry.integrals import check_orbitals
 from qsurrogate.cli import backends, models, output, systems
 from qsurrogate.errors import DeviceError, InputError, SaveError
-from qsurrogate.vmc.processes import Terminated
-from qsurrogate.vmc.storage import Folder
+from qsurrogate.vmc.saving.processes import Terminated
+from qsurrogate.vmc.saving.storage import Folder
 
 _DEVICE = """\
   device proposals   {proposals}, of which {accepted:.0%} made an accepted change

@@ -11,8 +11,8 @@ from qsurrogate.cli import output
 from qsurrogate.errors import InputError
 from qsurrogate.lattices import Lattice
 from qsurrogate.proposals import Proposal, Trotter
-from qsurrogate.vmc.presets import has_sign_rule
-from qsurrogate.vmc.setup import check_samples
+from qsurrogate.vmc.operators.presets import has_sign_rule
+from qsurrogate.vmc.stepping.setup import check_samples
 
 
 class System(NamedTuple):

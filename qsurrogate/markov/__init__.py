@@ -3,12 +3,12 @@
 from qsurrogate._random import accept
 from qsurrogate.markov.analysis import mixing_time_bounds, move_rate, profile, scaling
 from qsurrogate.markov.chains import Chains, propose, sample
+from qsurrogate.markov.classification import classify, stationary_distribution
 from qsurrogate.markov.combinators import Mixture, MultipleTry, Palindrome, Repeat, Restricted
 from qsurrogate.markov.diagnostics import autocorrelation_time, distance_to_target, effective_sample_size
 from qsurrogate.markov.matrices import proposal_matrix, sparse_transition_matrix, transition_matrix
 from qsurrogate.markov.metropolis import ChainState, init, step
 from qsurrogate.markov.spectra import gap, spectral_gap
-from qsurrogate.markov.structure import classify, stationary_distribution
 from qsurrogate.markov.tuning import tune
 
 __all__ = [

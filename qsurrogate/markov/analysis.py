@@ -16,13 +16,36 @@ from qsurrogate.proposals import Proposal
 
 
 def move_rate(proposal: Proposal, ising: Ising) -> jax.Array:
-    """The acceptance rate in equilibrium, where proposing the present state counts as a rejection."""
+    """The acceptance rate in equilibrium, where proposing the present state counts as a rejection.
+
+    Args:
+        proposal, ising: as for `transition_matrix`.
+
+    Returns:
+        An exact scalar, with derivatives.
+
+    Example:
+        >>> float(qs.markov.move_rate(qs.proposals.Uniform(), qs.Ising.zeros(2)))
+        0.75
+    """
     stays = jnp.diag(transition_matrix(proposal, ising))
     return jnp.sum(product(ising.probabilities(proposal.space(ising.n)), 1 - stays))
 
 
 def mixing_time_bounds(proposal: Proposal, ising: Ising, distance: float = 0.01) -> tuple[jax.Array, jax.Array]:
-    """Equation S11: bounds on the steps after which every start is within total variation `distance` of φ."""
+    """Equation S11: bounds on the steps after which every start is close to φ.
+
+    Args:
+        proposal, ising: as for `gap`.
+        distance: the total variation distance that counts as close.
+
+    Returns:
+        The lower bound and the upper one.
+
+    Example:
+        >>> [round(float(x)) for x in qs.markov.mixing_time_bounds(qs.proposals.Uniform(), qs.Ising.zeros(2))]
+        [0, 6]
+    """
     check_range("distance", distance, above=0, below=0.5)
     relaxation = 1 / gap(proposal, ising)
     rarest = jax.nn.log_softmax(-ising.energies(proposal.space(ising.n))).min()
@@ -43,6 +66,13 @@ def scaling(sizes: Any, gaps: Any) -> Scaling:
     Args:
         sizes: two or more values of n.
         gaps: of shape (sizes, instances).
+
+    Returns:
+        `exponent`, its `error` and `prefactor` in: mean gap ≈ prefactor · 2^(−exponent · n).
+
+    Example:
+        >>> round(qs.markov.scaling([2, 4, 6], [[0.4], [0.2], [0.1]]).exponent, 6)
+        0.5
     """
     sizes, gaps = np.asarray(sizes, float), np.asarray(gaps, float)
     check_finite("gaps", gaps)
@@ -64,7 +94,19 @@ class Profile(NamedTuple):
 
 
 def profile(proposal: Proposal, ising: Ising) -> Profile:
-    """The transition probabilities by energy and by Hamming distance."""
+    """The transition probabilities by energy and by Hamming distance, as in the paper's figures S9 to S12.
+
+    Args:
+        proposal, ising: as for `transition_matrix`.
+
+    Returns:
+        The ascending `energies`, of shape (size,), and the `transitions` in that order. Then `hamming`, of shape
+        (n + 1, 5), with the least, the quartiles and the greatest T at each distance, or NaN if none occurs.
+
+    Example:
+        >>> qs.markov.profile(qs.proposals.Uniform(), qs.Ising.zeros(2)).hamming[:, 2].tolist()
+        [0.25, 0.25, 0.25]
+    """
     transitions, space = np.asarray(transition_matrix(proposal, ising)), proposal.space(ising.n)
     energies, states = np.asarray(ising.energies(space)), np.asarray(space.states(), np.float32)
     distances, order = (ising.n - states @ states.T) / 2, np.argsort(energies)

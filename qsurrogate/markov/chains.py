@@ -9,6 +9,7 @@ from qsurrogate._checks import check_count, spin_array, traced
 from qsurrogate._host import own_errors
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import Ising
+from qsurrogate.markov.flips import energies_along
 from qsurrogate.markov.metropolis import ChainState, check_arguments, init, step
 from qsurrogate.proposals import Proposal
 from qsurrogate.spins import Space, check_inside
@@ -17,12 +18,24 @@ MAX_RECORDED_BYTES = 2**32
 
 
 class Chains(NamedTuple):
-    """The state of every chain after every step."""
+    """The state of every chain after every step.
 
-    spins: jax.Array  # (chains, steps, n), int8
-    energies: jax.Array  # (chains, steps)
-    accepted: jax.Array  # (chains, steps); an accepted proposal may be the state that the chain was in
-    moved: jax.Array  # (chains, steps)
+    Attributes:
+        spins: int8, of shape (chains, steps, n).
+        energies: E, of shape (chains, steps).
+        accepted: (chains, steps). An accepted proposal may be the state that the chain was in.
+        moved: whether the state changed, (chains, steps).
+
+    Example:
+        >>> chains = qs.sample(jax.random.key(1), qs.proposals.Local(), qs.Ising.zeros(6), n_chains=4, n_steps=10)
+        >>> bool(chains.moved.all())
+        True
+    """
+
+    spins: jax.Array
+    energies: jax.Array
+    accepted: jax.Array
+    moved: jax.Array
 
 
 def _checked_spins(name: str, spins: jax.Array, proposal: Proposal, ising: Ising) -> jax.Array:
@@ -32,10 +45,18 @@ def _checked_spins(name: str, spins: jax.Array, proposal: Proposal, ising: Ising
 
 
 def propose(key: jax.Array, proposal: Proposal, ising: Ising, spins: jax.Array) -> jax.Array:
-    """One proposed configuration for each row of `spins`, before any test: (chains, n) -> (chains, n).
+    """One proposed configuration for each chain, before any test.
+
+    Args:
+        key: a random key.
+        proposal: any of `qs.proposals`.
+        ising: the model that it may use.
+        spins: the present configurations, of shape (chains, n).
+
+    Returns:
+        Spins of the same shape and type.
 
     Example:
-        >>> import qsurrogate as qs
         >>> ising = qs.Ising.random(jax.random.key(0), 6)
         >>> qs.propose(jax.random.key(1), qs.proposals.Trotter(), ising, jnp.ones((3, 6))).shape
         (3, 6)
@@ -63,12 +84,17 @@ def sample(
     """Metropolis chains whose stationary distribution is φ ∝ exp(−E) on the proposal's space.
 
     Args:
+        key: a random key.
+        proposal: any of `qs.proposals`.
+        ising: the model.
         n_steps: the steps that each chain takes. All are returned, so drop the first ones as burn-in.
         n_chains: how many chains start from uniform draws.
         start: configurations of shape (chains, n) to start from instead.
 
+    Returns:
+        The `Chains`, whose spins have shape (chains, steps, n).
+
     Example:
-        >>> import qsurrogate as qs
         >>> ising = qs.Ising.random(jax.random.key(0), 6)
         >>> qs.sample(jax.random.key(1), qs.proposals.Local(), ising, n_chains=4, n_steps=10).spins.shape
         (4, 10, 6)
@@ -115,6 +141,5 @@ def _sample(key: jax.Array, proposal: Proposal, ising: Ising, start: jax.Array, 
 
 @jax.jit
 def _chains(ising: Ising, start: jax.Array, spins: jax.Array, accepted: jax.Array) -> Chains:
-    rows = spins.reshape(-1, ising.n)
-    energies = jax.lax.map(ising.energy, rows, batch_size=2**12).reshape(accepted.shape)
-    return Chains(spins, energies, accepted, (spins != jnp.concatenate([start[:, None], spins[:, :-1]], 1)).any(2))
+    moved = (spins != jnp.concatenate([start[:, None], spins[:, :-1]], 1)).any(2)
+    return Chains(spins, energies_along(ising, spins), accepted, moved)

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from qsurrogate._checks import check_count, concrete
 from qsurrogate._promotion import promoted
 from qsurrogate._pytree import static
-from qsurrogate._random import accept, random_index
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import accept, categorical, random_index
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.markov.metropolis import ChainState, step, step_matrix
@@ -64,7 +63,16 @@ class _Steps(Reversible):
 
 
 class Palindrome(_Steps):
-    """A step of each of `parts` and back again: (a, b, c) runs a, b, c, b, a."""
+    """A step of each of several proposals and back again, which keeps detailed balance.
+
+    Args:
+        parts: proposals with one sector. (a, b, c) runs a, b, c, b, a.
+
+    Example:
+        >>> there_and_back = qs.markov.Palindrome([qs.proposals.Local(), qs.proposals.PairFlip()])
+        >>> qs.markov.transition_matrix(there_and_back, qs.Ising.zeros(2))[0].tolist()
+        [0.5, 0.0, 0.0, 0.5]
+    """
 
     def _order(self) -> list[int]:
         return [*range(len(self.parts)), *range(len(self.parts) - 2, -1, -1)]
@@ -82,7 +90,16 @@ class Palindrome(_Steps):
 
 
 class Mixture(_Steps):
-    """A step of one of `parts`, each as likely as any other. All chains make the same choice."""
+    """A step of one of several proposals, each as likely as any other. All chains make the same choice.
+
+    Args:
+        parts: proposals with one sector.
+
+    Example:
+        >>> either = qs.markov.Mixture([qs.proposals.Local(), qs.proposals.PairFlip()])
+        >>> qs.markov.transition_matrix(either, qs.Ising.zeros(2))[0].tolist()
+        [0.0, 0.25, 0.25, 0.5]
+    """
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         choice_key, step_key = jax.random.split(key)
@@ -106,9 +123,16 @@ class _Wrapper(Proposal):
 
 
 class MultipleTry(_Wrapper, Reversible):
-    """Multiple-try Metropolis: draws `tries` proposals, and chooses among them by their weight in φ.
+    """Multiple-try Metropolis: draws several proposals, and chooses among them by their weight in φ.
 
-    A step calls `proposal` 2 · tries − 1 times. Its matrix is estimated from `draws` steps out of each state.
+    Args:
+        proposal: it is called 2 · tries − 1 times in a step.
+        tries: the candidates in a step.
+        draws: the steps out of each state from which `matrix` is estimated.
+
+    Example:
+        >>> qs.markov.MultipleTry(qs.proposals.Exchange(sector=qs.Sector(4, 2)), tries=8).sector.size
+        6
     """
 
     tries: int = static(default=4)
@@ -132,7 +156,7 @@ class MultipleTry(_Wrapper, Reversible):
 
         out_key, choice_key, back_key, test_key = jax.random.split(key, 4)
         memory, (candidates, logs) = pool(out_key, spins, memory, self.tries)
-        chosen = candidates[draw(choice_key, jax.nn.softmax(logs.T)), jnp.arange(len(spins))]
+        chosen = candidates[categorical(choice_key, jax.nn.softmax(logs.T)), jnp.arange(len(spins))]
         memory, (_, back) = pool(back_key, chosen, memory, self.tries - 1)
         back = jnp.vstack([back, -self.proposal.tested_energy(ising, spins)])
         accepted = accept(test_key, jax.nn.logsumexp(logs, 0) - jax.nn.logsumexp(back, 0))
@@ -143,7 +167,16 @@ class MultipleTry(_Wrapper, Reversible):
 
 
 class Repeat(_Wrapper, Reversible):
-    """`count` Metropolis steps of `proposal`. The count may be traced."""
+    """Several Metropolis steps as one move.
+
+    Args:
+        proposal: of each step.
+        count: how many. It may be traced.
+
+    Example:
+        >>> qs.markov.transition_matrix(qs.markov.Repeat(qs.proposals.Local(), 2), qs.Ising.zeros(2))[0].tolist()
+        [0.5, 0.0, 0.0, 0.5]
+    """
 
     count: Any
 
@@ -164,9 +197,16 @@ class Repeat(_Wrapper, Reversible):
 
 
 class Restricted(_Wrapper):
-    """`proposal`, but a chain stays put unless both its state and the proposed one are `allowed`.
+    """A proposal under a constraint: a chain stays put unless both its state and the proposed one are allowed.
 
-    `allowed` maps spins of shape (chains, n) to booleans, and must be hashable.
+    Args:
+        proposal: any of `qs.proposals`.
+        allowed: maps spins of shape (chains, n) to booleans. It must be hashable.
+
+    Example:
+        >>> first_up = qs.markov.Restricted(qs.proposals.Local(), lambda spins: spins[:, 0] == 1)
+        >>> qs.markov.proposal_matrix(first_up, qs.Ising.zeros(2))[0].tolist()
+        [0.5, 0.5, 0.0, 0.0]
     """
 
     allowed: Callable[[jax.Array], jax.Array] = static()

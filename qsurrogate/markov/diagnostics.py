@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import real_array
+from qsurrogate._checks import check_shape, real_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, space_of
@@ -22,10 +22,17 @@ def effective_sample_size(values: jax.Array) -> jax.Array:
 
     Args:
         values: an observable along the chains, of shape (chains, steps).
+
+    Returns:
+        A scalar, at most the number of values.
+
+    Example:
+        >>> stuck = jnp.array([[1.0] * 50, [-1.0] * 50])
+        >>> round(float(qs.markov.effective_sample_size(stuck)))
+        2
     """
     values = real_array("values", values)
-    if values.ndim != 2 or not values.size:
-        raise InputError(f"`values` must have shape (chains, steps), but has shape {values.shape}.")
+    check_shape("values", values, ("chains", "steps"))
     return _effective_sample_size(values)
 
 
@@ -40,22 +47,42 @@ def _effective_sample_size(values: jax.Array) -> jax.Array:
 
 
 def autocorrelation_time(values: jax.Array) -> jax.Array:
-    """The steps that `values`, of shape (chains, steps), take to give one independent sample. At least 1."""
+    """The steps that a chain takes to give one independent sample.
+
+    Args:
+        values: an observable along the chains, of shape (chains, steps).
+
+    Returns:
+        Their number over `effective_sample_size`. It is at least 1.
+
+    Example:
+        >>> round(float(qs.markov.autocorrelation_time(jnp.array([[1.0] * 50, [-1.0] * 50]))))
+        50
+    """
     return np.size(values) / effective_sample_size(values)
 
 
 def distance_to_target(
     spins: jax.Array, ising: Ising, counts: Any, *, sector: Sector | None = None, order: int = 2
 ) -> np.ndarray:
-    """The norm of (histogram of each chain's first `count` samples − φ), of shape (chains, counts).
+    """How far the histogram of each chain's first samples is from φ.
 
     Args:
         spins: of shape (chains, steps, n).
-        order: 2 gives the paper's measure, and 1 twice the total variation distance.
+        ising: the model.
+        counts: the numbers of first samples to judge.
+        sector: the one that the chains keep to, if any.
+        order: of the norm. 2 gives the paper's measure, and 1 twice the total variation distance.
+
+    Returns:
+        The norms, of shape (chains, counts).
+
+    Example:
+        >>> qs.markov.distance_to_target(jnp.array([[[1], [-1]]]), qs.Ising.zeros(1), [1, 2], order=1).tolist()
+        [[1.0, 0.0]]
     """
     space, counts = space_of(sector, ising.n), np.asarray(counts)
-    if np.ndim(spins) != 3 or spins.shape[2] != ising.n:
-        raise InputError(f"`spins` must have shape (chains, steps, {ising.n}), but has shape {np.shape(spins)}.")
+    check_shape("spins", spins, ("chains", "steps", ising.n))
     if counts.ndim != 1 or counts.dtype.kind not in "iu" or counts.min() < 1 or counts.max() > spins.shape[1]:
         raise InputError(f"`counts` must be a list of integers from 1 to {spins.shape[1]}.")
     target = np.asarray(ising.probabilities(space))

@@ -22,19 +22,56 @@ def _check(proposal: Proposal, ising: Ising) -> None:
 
 
 def proposal_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
-    """Q[a, b], the probability that state b is proposed from state a."""
+    """The chances of a proposal's moves, before any test.
+
+    Args:
+        proposal: any of `qs.proposals`, on 2¹³ states at most.
+        ising: the model.
+
+    Returns:
+        Q of shape (size, size). Q[a, b] is the probability that state b is proposed from state a.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Local(), qs.Ising.zeros(2))[0].tolist()
+        [0.0, 0.5, 0.5, 0.0]
+    """
     _check(proposal, ising)
     return _proposal_matrix(proposal, ising)
 
 
 def transition_matrix(proposal: Proposal, ising: Ising) -> jax.Array:
-    """T[a, b], the probability that one Metropolis step on φ leads from state a to state b."""
+    """The chances of one Metropolis step on φ.
+
+    Args:
+        proposal: any of `qs.proposals`, on 2¹³ states at most.
+        ising: the model.
+
+    Returns:
+        T of shape (size, size). T[a, b] is the probability that the step leads from state a to state b.
+
+    Example:
+        >>> field = qs.Ising([jnp.log(2)], [[0.0]])  # Up is a quarter as likely as down.
+        >>> qs.markov.transition_matrix(qs.proposals.Local(), field).round(2).tolist()
+        [[0.0, 1.0], [0.25, 0.75]]
+    """
     _check(proposal, ising)
     return _transition_matrix(proposal, ising)
 
 
 def sparse_transition_matrix(proposal: Proposal, ising: Ising) -> sparse.csr_array:
-    """T of a proposal with few targets (`Local`, `PairFlip`, `Swap`, `Jump`), for up to 2²⁰ states."""
+    """`transition_matrix` for up to 2²⁰ states. It cannot be traced.
+
+    Args:
+        proposal: one with few targets: `Local`, `PairFlip`, `Swap` or `Jump`.
+        ising: the model.
+
+    Returns:
+        T as a SciPy array of shape (size, size).
+
+    Example:
+        >>> qs.markov.sparse_transition_matrix(qs.proposals.Local(), qs.Ising.zeros(10)).nnz
+        10240
+    """
     check_arguments(proposal, ising)
     if not isinstance(proposal, Choice):
         raise TooLargeError(

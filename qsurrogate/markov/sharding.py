@@ -18,7 +18,7 @@ def use_devices() -> int:
         The number of devices that share the work.
 
     Example:
-        >>> use_devices() == jax.device_count()
+        >>> qs.use_devices() == jax.device_count()
         True
     """
     if jax.sharding.get_abstract_mesh().empty and jax.device_count() > 1:

@@ -26,19 +26,23 @@ def tune(
     optimizer: optax.GradientTransformation | None = None,
     objective: Callable[[Proposal, Ising], jax.Array] = gap,
 ) -> tuple[Proposal, np.ndarray]:
-    """The best proposal found, and at each step the geometric mean of `objective` over `models`.
+    """Raises a proposal's gap, or another figure, by gradient ascent.
 
     Every real number in the proposal's pytree is free, such as a `Schedule`'s angles or a `Quench`'s time.
 
     Args:
+        proposal: where to start.
         models: Ising models of one size.
+        steps: of the optimiser.
         optimizer: by default Adam, with a step that falls from 0.03 to 0.
         objective: a positive figure to raise.
 
+    Returns:
+        The best proposal found, and the geometric mean of `objective` over `models` at each step, of shape (steps,).
+
     Example:
-        >>> import qsurrogate as qs
         >>> start = qs.proposals.Schedule.like(qs.proposals.Trotter(time=3.2))
-        >>> tuned, gaps = tune(start, [qs.Ising.random(jax.random.key(0), 3)], steps=20)
+        >>> tuned, gaps = qs.markov.tune(start, [qs.Ising.random(jax.random.key(0), 3)], steps=20)
         >>> bool(gaps.max() > gaps[0])
         True
     """

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from qsurrogate._checks import check_count, check_finite, traced
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
 from qsurrogate.models.determinants import signed_log_det
@@ -46,7 +46,7 @@ class Backflow(nn.Module):
         param_dtype: a real type.
 
     Example:
-        >>> model, spins = Backflow((1, 1)), jnp.array([[-1, 1, -1, 1], [1, -1, 1, -1]])
+        >>> model, spins = qs.models.Backflow((1, 1)), jnp.array([[-1, 1, -1, 1], [1, -1, 1, -1]])
         >>> abs(jnp.exp(model.apply(model.init(jax.random.key(0), spins), spins))).round(1).tolist()
         [1.0, 0.0]
     """
@@ -83,7 +83,8 @@ class Backflow(nn.Module):
         for number, spread in enumerate(spreads):
             shape = sizes[number + 1], sizes[number] + 1  # The last column is the bias.
             self.param(
-                f"layer_{number}", lambda key, s=spread, shape=shape: s * drawn(jax.random.normal, key, shape, dtype)
+                f"layer_{number}",
+                lambda key, s=spread, shape=shape: s * random_array(jax.random.normal, key, shape, dtype),
             )
         occupied = occupations(self.variables, jnp.reshape(x, (-1, n)))
         found = network(self.variables, occupied)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._checks import check_count
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import matmul
 from qsurrogate.lattices import Lattice
@@ -33,7 +33,7 @@ class ConvNet(nn.Module):
         param_dtype: a real type.
 
     Example:
-        >>> model, spins = ConvNet(Lattice(4, 4)), jnp.ones((5, 16))
+        >>> model, spins = qs.models.ConvNet(qs.Lattice(4, 4)), jnp.ones((5, 16))
         >>> model.apply(model.init(jax.random.key(0), spins), spins).shape
         (5,)
     """
@@ -60,7 +60,7 @@ class ConvNet(nn.Module):
         def layer(name: str, h: jax.Array, scales: list[float]) -> jax.Array:
             spreads = np.array(scales, dtype)[:, None] / math.sqrt(h.shape[1])
             kernel = self.param(
-                name, lambda key: spreads * drawn(jax.random.normal, key, (len(scales), h.shape[1]), dtype)
+                name, lambda key: spreads * random_array(jax.random.normal, key, (len(scales), h.shape[1]), dtype)
             )
             if h.shape[2] == 1:  # A Jacobian's row. The other form's derivative would hold a kernel for each site.
                 return matmul(h[..., 0], kernel.T)[..., None]

@@ -11,22 +11,27 @@ from qsurrogate.models.rbm import Params, hidden_angles, log_psi, visible_units
 
 @jax.jit
 def log_density_derivatives(params: Params, x: jax.Array, other: jax.Array, beta: float = 1.0) -> tuple[Params, Params]:
-    """Lemma 4's table: D(v, v') = ∂ log ρ(v, v') for the real and the imaginary part of each parameter.
+    """Lemma 4: D(v, v') = ∂ log ρ(v, v') for the real and the imaginary part of each parameter.
 
-    With t = tanh β(b + vW):
+    With t = tanh β(b + vW), they are:
 
-    | parameter | real part | imaginary part |
-    |---|---|---|
-    | a | −β(v + v') | −iβ(v − v') |
-    | b | β(t + t'*) | iβ(t − t'*) |
-    | W | β(v t + v' t'*) | iβ(v t − v' t'*) |
+    - for a, −β(v + v') and −iβ(v − v');
+    - for b, β(t + t'*) and iβ(t − t'*);
+    - for W, β(v t + v' t'*) and iβ(v t − v' t'*).
 
     Args:
         params: the RBM's "a", "b" and "W".
         x, other: v and v', of shapes (..., n) that broadcast.
+        beta: the RBM's β.
 
     Returns:
-        The two columns, each a dictionary of arrays of shape (..., *parameter.shape).
+        The two parts, each a dictionary of arrays whose shape is (...) and then the parameter's.
+
+    Example:
+        >>> params = {"a": jnp.zeros(2), "b": jnp.zeros(1), "W": jnp.zeros((2, 1))}
+        >>> real, imaginary = jax.jit(qs.models.log_density_derivatives)(params, jnp.array([1, 1]), jnp.array([1, -1]))
+        >>> real["a"].tolist(), imaginary["W"].shape
+        ([-2.0, 0.0], (2, 1))
     """
 
     def one_side(state: jax.Array) -> Params:
@@ -60,11 +65,18 @@ def expectation_gradient(
         x: configurations v, of shape (samples, n).
         connected, elements: each v's partners v' and O(v, v'), of shapes (samples, k, n) and (samples, k),
             as NetKet's `get_conn_padded` gives them.
-        weights: of the samples, in any normalisation: none for samples of ρ, κ for samples of φ, ρ for a
+        weights: of the samples, in any normalisation. Give none for samples of ρ, κ for samples of φ, and ρ for a
             full summation.
+        beta: the RBM's β.
 
     Returns:
         ∂/∂Re + i ∂/∂Im of each parameter, as in NetKet. `jax.grad` gives the complex conjugate.
+
+    Example:
+        >>> params, spins = {"a": jnp.zeros(1), "b": jnp.zeros(1), "W": jnp.zeros((1, 1))}, jnp.array([[1], [-1]])
+        >>> z = qs.vmc.PauliSum.of({"Z0": 1}, 1)  # ⟨Z⟩ = −tanh 2a
+        >>> jax.jit(qs.models.expectation_gradient)(params, spins, *z.connections(spins))["a"].tolist()
+        [-2.0]
     """
     weights = jnp.ones(len(x)) if weights is None else weights
     weights = weights / weights.sum()

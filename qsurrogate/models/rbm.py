@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._random import drawn
+from qsurrogate._random import random_array
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.ising import matmul
 from qsurrogate.models.phases import phased
@@ -56,7 +56,7 @@ def log_psi(params: Params, x: jax.Array, beta: float) -> jax.Array:
 
 
 def small_normal(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    return drawn(nn.initializers.normal(0.01), key, shape, dtype)
+    return random_array(nn.initializers.normal(0.01), key, shape, dtype)
 
 
 class RBM(nn.Module):
@@ -74,12 +74,12 @@ class RBM(nn.Module):
             the group, and `alpha` is rounded up to allow that. Sites that are images of each other share their a.
 
     Example:
-        >>> model, v = RBM(alpha=2), jnp.array([1, -1, 1])
+        >>> model, v = qs.RBM(alpha=2), jnp.array([1, -1, 1])
         >>> variables = model.init(jax.random.key(0), v)
         >>> variables["params"]["W"].shape
         (3, 6)
         >>> rho = model.apply(variables, v, -v, method="density")
-        >>> RBM(alpha=2, symmetries=[[1, 2, 0]]).init(jax.random.key(0), v)["params"]["W"].shape
+        >>> qs.RBM(alpha=2, symmetries=[[1, 2, 0]]).init(jax.random.key(0), v)["params"]["W"].shape
         (3, 2)
     """
 
@@ -128,7 +128,7 @@ class RBM(nn.Module):
 
         Example:
             >>> params = {"a": jnp.zeros(1), "b": jnp.zeros(1), "W": jnp.array([[1], [2]])}
-            >>> RBM(symmetries=[[1, 0]]).untied(params)["W"].tolist()
+            >>> qs.RBM(symmetries=[[1, 0]]).untied(params)["W"].tolist()
             [[1, 2], [2, 1]]
         """
         if not (group := self.symmetries):

@@ -12,9 +12,9 @@ from qsurrogate.models.rbm import RBM
 from qsurrogate.models.wavefunction import Plain, Wavefunction
 from qsurrogate.netket import spaces
 from qsurrogate.netket.operators import unconstrained
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.local import local_values
-from qsurrogate.vmc.operators import Operator
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.local import local_values
+from qsurrogate.vmc.operators.base import Operator
 
 
 @jax.tree_util.register_pytree_node_class
@@ -66,7 +66,7 @@ def compact(source: Any) -> Compact:
     Example:
         >>> ising = nk.operator.Ising(hilbert := nk.hilbert.Spin(0.5, 4), nk.graph.Chain(4), h=1.0)
         >>> state = nk.vqs.MCState(nk.sampler.MetropolisLocal(hilbert), nk.models.Jastrow(), seed=0)
-        >>> bool(jnp.isclose(state.expect(compact(ising)).mean, state.expect(ising).mean))
+        >>> bool(jnp.isclose(state.expect(qs.netket.compact(ising)).mean, state.expect(ising).mean))
         True
     """
     if isinstance(source, Compact):

@@ -18,10 +18,10 @@ def diagnostics(state: Any) -> dict[str, float]:
         The fields of `qs.sampling.Diagnostics`, by name.
 
     Example:
-        >>> import netket as nk, qsurrogate as qs
-        >>> state = nk.vqs.MCState(qs.netket.MetropolisSurrogate(nk.hilbert.Spin(0.5, 6)), qs.RBM(), n_samples=1024)
+        >>> sampler = qs.netket.MetropolisQuantum(nk.hilbert.Spin(0.5, 8, total_sz=0))
+        >>> state = nk.vqs.MCState(sampler, qs.RBM(alpha=2), n_samples=1024)
         >>> _ = state.sample()
-        >>> diagnostics(state)["moved"]
+        >>> qs.netket.diagnostics(state)["moved"]
         1.0
     """
     if not isinstance(state.sampler, SurrogateSampler):
@@ -31,6 +31,22 @@ def diagnostics(state: Any) -> dict[str, float]:
 
 
 def log_diagnostics(step: int, log_data: dict[str, Any], driver: Any) -> bool:
-    """A callback for `driver.run` that logs `diagnostics` under "surrogate"."""
+    """A callback for `driver.run` that logs `diagnostics` under "surrogate".
+
+    Args:
+        step, log_data, driver: what NetKet passes to a callback.
+
+    Returns:
+        True, so that the run goes on.
+
+    Example:
+        >>> hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
+        >>> state = nk.vqs.MCState(qs.netket.MetropolisQuantum(hilbert), qs.RBM(alpha=2), n_samples=1024)
+        >>> heisenberg, log = nk.operator.Heisenberg(hilbert, nk.graph.Chain(8)), nk.logging.RuntimeLog()
+        >>> driver = nk.driver.VMC(heisenberg, nk.optimizer.Sgd(0.02), variational_state=state)
+        >>> _ = driver.run(1, out=log, callback=qs.netket.log_diagnostics, show_progress=False)
+        >>> "moved" in log.data["surrogate"]
+        True
+    """
     log_data["surrogate"] = diagnostics(driver.state)
     return True

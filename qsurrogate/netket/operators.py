@@ -14,7 +14,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.netket import spaces
 from qsurrogate.spins import Constrained, Space, pauli_matrix
 from qsurrogate.vmc import Operator, PauliSum
-from qsurrogate.vmc.operators import Confined, check_operator
+from qsurrogate.vmc.operators.base import Confined, check_operator
 
 
 class Wrapped(Confined):
@@ -60,9 +60,8 @@ def operator(source: Any) -> Operator:
         An operator for `qs.vmc`. Models receive the Hilbert space's own local states.
 
     Example:
-        >>> import qsurrogate as qs
         >>> heisenberg = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 4, total_sz=0), nk.graph.Chain(4))
-        >>> round(qs.vmc.exact_energy(operator(heisenberg)), 4)
+        >>> round(qs.vmc.exact_energy(qs.netket.operator(heisenberg)), 4)
         -8.0
     """
     space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)

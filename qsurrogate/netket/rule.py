@@ -43,9 +43,9 @@ class SurrogateRule(nk.sampler.rules.MetropolisRule):
         options: `structure`, `surrogate`, `sweeps`, `block_size`, `n_scouts` and `tempering`, as in `qs.Sampler.of`.
 
     Example:
-        >>> import qsurrogate as qs
         >>> hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
-        >>> qs.netket.SurrogateSampler(hilbert, SurrogateRule(hilbert, graph=nk.graph.Chain(8), d_max=2)).n_chains
+        >>> rule = qs.netket.SurrogateRule(hilbert, graph=nk.graph.Chain(8), d_max=2)
+        >>> qs.netket.SurrogateSampler(hilbert, rule).n_chains
         128
     """
 

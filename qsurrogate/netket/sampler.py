@@ -39,9 +39,14 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
 
     Args:
         hilbert: the rule's Hilbert space.
-        rule: a `SurrogateRule`, which has an example.
+        rule: a `SurrogateRule`.
         sweep_size: each n, the default, buys one sample's worth of moves. It is rounded up to a multiple of n.
         options: those of `MetropolisSampler`. There are 128 chains on each device unless they say otherwise.
+
+    Example:
+        >>> hilbert = nk.hilbert.Spin(0.5, 8)
+        >>> qs.netket.SurrogateSampler(hilbert, qs.netket.SurrogateRule(hilbert), sweep_size=10).sweep_size
+        16
     """
 
     def __init__(self, hilbert: Any, rule: SurrogateRule, *, sweep_size: int | None = None, **options: Any) -> None:
@@ -157,7 +162,7 @@ def MetropolisQuantum(hilbert: Any, proposal: Proposal | None = None, **options:
         A sampler for `nk.vqs.MCState`.
 
     Example:
-        >>> MetropolisQuantum(nk.hilbert.Spin(0.5, 40), block_size=6).n_chains
+        >>> qs.netket.MetropolisQuantum(nk.hilbert.Spin(0.5, 40), block_size=6).n_chains
         128
     """
     return MetropolisSurrogate(hilbert, proposal=proposal or Trotter(), **options)
@@ -179,7 +184,7 @@ def MetropolisSurrogate(
 
     Example:
         >>> hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
-        >>> MetropolisSurrogate(hilbert, graph=nk.graph.Chain(8), d_max=2, n_chains=64).n_chains
+        >>> qs.netket.MetropolisSurrogate(hilbert, graph=nk.graph.Chain(8), d_max=2, n_chains=64).n_chains
         64
     """
     theirs = {name: options.pop(name) for name in options.keys() & _NETKET_OPTIONS}

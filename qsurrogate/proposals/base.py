@@ -16,12 +16,20 @@ class Proposal(Pytree):
 
     A symmetric proposal needs `move` alone. Without a `matrix` of its own, analysis estimates one.
 
-    Attributes:
-        sector: the configurations that the proposal moves among; None for all of them.
+    Args:
+        sector: the configurations that the proposal moves among; None for all of them. Every proposal has this keyword.
+
+    Example:
+        >>> class FlipAll(qs.proposals.Proposal):
+        ...     def move(self, key, ising, spins, memory):
+        ...         return -spins, memory
+        >>> qs.propose(jax.random.key(0), FlipAll(), qs.Ising.zeros(2), jnp.array([[1, -1]])).tolist()
+        [[-1, 1]]
     """
 
     sector: Sector | None = static(default=None, kw_only=True)
     takes_sector: ClassVar[bool] = False  # whether a run in a sector gives that sector to the proposal
+    flips_few: ClassVar[bool] = False  # whether it is symmetric, and mostly flips two spins at most
 
     def space(self, n: int) -> Space:
         return space_of(self.sector, n)

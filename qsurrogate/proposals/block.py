@@ -9,7 +9,7 @@ import numpy as np
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
-from qsurrogate._random import drawn, random_index, shuffled
+from qsurrogate._random import random_array, random_index
 from qsurrogate.circuits import Simulator
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
@@ -24,11 +24,21 @@ _SIZE = 8
 
 
 class Block(Proposal):
-    """Run `trotter` on `size` random spins of each chain, in the field of the others.
+    """A circuit on a few random spins of each chain, in the field of the others.
 
     In a sector a block takes fixed numbers of up and down spins from each group. Every state offers the same
     number of such blocks, so the proposal stays symmetric. The circuit leaves out terms of higher order; the
     Metropolis test does not.
+
+    Args:
+        trotter: a `Trotter` or a `Schedule`.
+        size: how many spins it acts on.
+
+    Example:
+        >>> block = qs.proposals.Block(qs.proposals.Trotter(), size=2)
+        >>> ends = qs.propose(jax.random.key(0), block, qs.Ising.zeros(100), jnp.ones((1, 100)))
+        >>> ends[0].tolist().count(-1) <= 2
+        True
     """
 
     trotter: Layered
@@ -95,7 +105,7 @@ class LevelBlock(OnLevels):
     def move(self, key: jax.Array, ising: Any, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         (side_key, kind_key, choice_key, circuit_key), qudits = jax.random.split(key, 4), self.qudits
         whole, tops, chains = spins.astype(jnp.int32), qudits.tops[None], jnp.arange(len(spins))[:, None]
-        sides = jnp.where(tops == 1, whole, drawn(jax.random.rademacher, side_key, spins.shape, jnp.int32))
+        sides = jnp.where(tops == 1, whole, random_array(jax.random.rademacher, side_key, spins.shape, jnp.int32))
         sides = jnp.where(abs(whole - 2 * sides) <= tops, sides, 0)
 
         def run(groups: list[slice], inner: Space) -> jax.Array:
@@ -124,7 +134,7 @@ class LevelBlock(OnLevels):
 def _chosen(key: jax.Array, spins: jax.Array, groups: list[slice], inner: Space) -> jax.Array:
     """The sites of each chain's block, in random order within each group. Sites with a spin of zero come last."""
     score_key, order_key = jax.random.split(key)
-    scores = (1 + drawn(jax.random.uniform, score_key, spins.shape, jnp.float32)) * spins.astype(jnp.float32)
+    scores = (1 + random_array(jax.random.uniform, score_key, spins.shape, jnp.float32)) * spins.astype(jnp.float32)
     if not inner.sector:
         return jax.lax.top_k(abs(scores), inner.n)[1]
     parts = []
@@ -133,7 +143,8 @@ def _chosen(key: jax.Array, spins: jax.Array, groups: list[slice], inner: Space)
             jax.lax.top_k(-scores[:, where], part.down[0])[1],
             jax.lax.top_k(scores[:, where], part.n - part.down[0])[1],
         )
-        parts.append(shuffled(jax.random.fold_in(order_key, number), where.start + jnp.concatenate(chosen, axis=1)))
+        sites = where.start + jnp.concatenate(chosen, axis=1)
+        parts.append(jax.random.permutation(jax.random.fold_in(order_key, number), sites, 1, independent=True))
     return jnp.concatenate(parts, axis=1)
 
 

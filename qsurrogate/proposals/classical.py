@@ -9,7 +9,7 @@ import numpy as np
 from qsurrogate._checks import spin_array
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
-from qsurrogate._random import drawn, random_index
+from qsurrogate._random import random_array, random_index
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal, Unconstrained
@@ -40,7 +40,14 @@ class Choice(Proposal):
 
 
 class Local(Choice, Unconstrained):
-    """The paper's proposal A: flip one spin."""
+    """The paper's proposal A: flip one spin.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Local(), qs.Ising.zeros(2))[0].tolist()
+        [0.0, 0.5, 0.5, 0.0]
+    """
+
+    flips_few = True
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         return flipped(spins, random_index(key, spins.shape[:1], ising.n)), memory
@@ -50,7 +57,14 @@ class Local(Choice, Unconstrained):
 
 
 class PairFlip(Choice, Unconstrained):
-    """Flip two different spins. That conserves the parity of the number of down spins, so it is not ergodic."""
+    """Flip two different spins. That conserves the parity of the number of down spins, so it is not ergodic.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.PairFlip(), qs.Ising.zeros(2))[0].tolist()
+        [0.0, 0.0, 0.0, 1.0]
+    """
+
+    flips_few = True
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         others = max(1, ising.n - 1)
@@ -62,7 +76,12 @@ class PairFlip(Choice, Unconstrained):
 
 
 class Uniform(Proposal):
-    """The paper's proposal B: any configuration of the space, the present one included."""
+    """The paper's proposal B: any configuration of the space, the present one included.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Uniform(), qs.Ising.zeros(2))[0].tolist()
+        [0.25, 0.25, 0.25, 0.25]
+    """
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         return self.space(ising.n).random(key, len(spins)).astype(spins.dtype), memory
@@ -76,7 +95,13 @@ class Exchange(Proposal):
     """Exchange a random down spin with a random up spin of the same group.
 
     With no sector all sites form one group, and each chain keeps the magnetisation that it starts with.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Exchange(), qs.Ising.zeros(2))[1].tolist()
+        [0.0, 0.0, 1.0, 0.0]
     """
+
+    flips_few = True
 
     def _labels(self, n: int) -> np.ndarray:
         space = self.space(n)
@@ -84,11 +109,11 @@ class Exchange(Proposal):
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def pick(lots: jax.Array, among: jax.Array) -> jax.Array:
-            counts = among.astype(jnp.float32) @ jnp.triu(jnp.ones((ising.n, ising.n), jnp.float32))
+            counts = _running_counts(among)
             rank = lots % jnp.maximum(counts[:, -1], 1).astype(jnp.uint32)
             return jnp.sum(counts <= rank.astype(jnp.float32)[:, None], axis=1, dtype=jnp.int32)
 
-        lots = drawn(jax.random.bits, key, (2, len(spins)), jnp.uint32)
+        lots = random_array(jax.random.bits, key, (2, len(spins)), jnp.uint32)
         labels = jnp.asarray(self._labels(ising.n))
         down = pick(lots[0], spins < 0)
         up = pick(lots[1], (spins > 0) & (labels[None] == labels.at[down].get(mode="clip")[:, None]))
@@ -107,14 +132,28 @@ class Exchange(Proposal):
         return moves + jnp.diag(1 - moves.sum(1))
 
 
-class Swap(Choice):
-    """Swap the contents of two random sites in each of `copies` equal runs of spins at once.
+def _running_counts(marks: jax.Array) -> jax.Array:
+    """The cumulative sum along each row. A short row is summed sooner by a matrix product."""
+    n, marks = marks.shape[1], marks.astype(jnp.float32)
+    return marks @ jnp.triu(jnp.ones((n, n), jnp.float32)) if n <= 256 else jnp.cumsum(marks, 1)
 
-    With one copy it is the paper's pair exchange. With one for each spin direction, it exchanges whatever two
-    orbitals hold. That connects states which a ban on double occupancy would otherwise keep apart.
+
+class Swap(Choice):
+    """Swap the contents of two random sites, which may be the same one.
+
+    Args:
+        copies: the spins form this many equal runs, and the swap is made in all at once. With one copy it is the
+            paper's pair exchange. With one for each spin direction, it exchanges whatever two orbitals hold. That
+            connects states which a ban on double occupancy would otherwise keep apart.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Swap(), qs.Ising.zeros(2))[1].tolist()
+        [0.0, 0.5, 0.5, 0.0]
     """
 
     copies: int = static(default=1)
+
+    flips_few = True
 
     def _swapped(self, spins: jax.Array, pair: jax.Array) -> jax.Array:
         n = len(spins)
@@ -133,9 +172,15 @@ class Swap(Choice):
 
 
 class Jump(Choice):
-    """Multiply the configuration by a random row of `masks`; stay if that leaves the sector.
+    """Multiply the configuration by a random mask; stay if that leaves the sector.
 
-    A row of −1 is the global flip. The product of two configurations carries one's mode to the other's.
+    Args:
+        masks: ±1, of shape (count, n). A row of −1 is the global flip. The product of two configurations carries one's
+            mode to the other's.
+
+    Example:
+        >>> qs.markov.proposal_matrix(qs.proposals.Jump([[-1, -1], [1, -1]]), qs.Ising.zeros(2))[0].tolist()
+        [0.0, 0.5, 0.0, 0.5]
     """
 
     masks: Any

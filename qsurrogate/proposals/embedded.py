@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from qsurrogate._checks import check_count, check_finite, check_range, check_shape, concrete
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
-from qsurrogate._random import accept, drawn
+from qsurrogate._random import accept, random_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Reversible, Unconstrained
@@ -23,9 +23,15 @@ class HMC(Unconstrained, Reversible):
 
     Args:
         step: ε, the length of a leapfrog step.
-        covariance: the preconditioner, such as the covariance of earlier samples. By default it is
+        leaps: the leapfrog steps in a move.
+        sharpness: how closely the potential follows the sign of x.
+        covariance: the preconditioner, of shape (n, n), such as the covariance of earlier samples. By default it is
             (1 + J/(1 + |J|))⁻¹, which moves spins together as their couplings suggest.
         draws: the moves out of each state from which `matrix` is estimated.
+
+    Example:
+        >>> qs.propose(jax.random.key(0), qs.proposals.HMC(step=0.2), qs.Ising.zeros(2), jnp.ones((3, 2))).shape
+        (3, 2)
     """
 
     step: Any = 0.3
@@ -58,10 +64,10 @@ class HMC(Unconstrained, Reversible):
         return product(self.step, jnp.linalg.cholesky(covariance)).astype(ising.dtype)
 
     def _slope(self, ising: Ising, x: jax.Array) -> jax.Array:
-        sharpness = jnp.asarray(self.sharpness, x.dtype)
-        soft = jnp.tanh(sharpness * x)
-        higher = jax.grad(lambda v: ising.higher_energy(v.T).sum())(soft)
-        return (ising.fields[:, None] + matmul(ising.couplings, soft) + higher) * sharpness * (1 - soft**2) + x
+        def potential(x: jax.Array) -> jax.Array:
+            return ising.energy(jnp.tanh(jnp.asarray(self.sharpness, x.dtype) * x).T).sum() + jnp.sum(x**2) / 2
+
+        return jax.grad(potential)(x)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         def leap(_: Any, point: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -75,7 +81,9 @@ class HMC(Unconstrained, Reversible):
 
         # Chains lie along the last axis, where small products are four times as quick.
         noise_key, test_key = jax.random.split(key)
-        sizes, momentum = drawn(jax.random.normal, noise_key, (2, *spins.T.shape), jnp.float32).astype(ising.dtype)
+        sizes, momentum = random_array(jax.random.normal, noise_key, (2, *spins.T.shape), jnp.float32).astype(
+            ising.dtype
+        )
         x = spins.T.astype(ising.dtype) * jnp.abs(sizes)
         end = jax.lax.fori_loop(0, self.leaps, leap, (x, momentum, matmul(memory.T, self._slope(ising, x)) / 2))
         accepted = accept(test_key, total(x, momentum) - total(*end[:2]))
@@ -86,7 +94,15 @@ class HMC(Unconstrained, Reversible):
 
 
 class MALA(HMC):
-    """The preconditioned Metropolis-adjusted Langevin move, which is `HMC` with one leapfrog step."""
+    """The preconditioned Metropolis-adjusted Langevin move, which is `HMC` with one leapfrog step.
+
+    Args:
+        step, leaps, sharpness, covariance, draws: as for `HMC`.
+
+    Example:
+        >>> qs.proposals.MALA(step=0.5).leaps
+        1
+    """
 
     step: Any = 1.1
     leaps: int = static(default=1)
@@ -94,7 +110,16 @@ class MALA(HMC):
 
 
 class RandomWalk(MALA):
-    """The preconditioned random walk, which is `MALA` with no force."""
+    """The preconditioned random walk, which is `MALA` with no force.
+
+    Args:
+        step, leaps, covariance, draws: as for `HMC`.
+        sharpness: has no effect.
+
+    Example:
+        >>> qs.proposals.RandomWalk(covariance=jnp.eye(4)).step
+        0.8
+    """
 
     step: Any = 0.8
 

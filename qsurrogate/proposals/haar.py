@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import categorical
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
@@ -22,6 +22,20 @@ class Haar(Proposal):
 
     @classmethod
     def of(cls, key: jax.Array, n: int, *, sector: Sector | None = None) -> Haar:
+        """Draws the unitary.
+
+        Args:
+            key: a random key.
+            n: the number of spins.
+            sector: the states that it mixes; by default all. There may be 2¹² at most.
+
+        Returns:
+            The proposal, which holds a matrix of shape (size, size).
+
+        Example:
+            >>> qs.proposals.Haar.of(jax.random.key(0), 3).probabilities.shape
+            (8, 8)
+        """
         space = space_of(sector, n)
         space.check_size(2**12, "hold in a unitary", "Use `qs.proposals.Uniform`, which it approaches.")
         return cls(jnp.abs(jax.random.orthogonal(key, space.size, dtype=complex)) ** 2, sector=sector)
@@ -34,7 +48,7 @@ class Haar(Proposal):
         space = self.space(ising.n)
         starts = space.index(spins)
         rows = self.probabilities[starts] + self.probabilities[:, starts].T
-        return space.spins(draw(key, rows)).astype(spins.dtype), memory
+        return space.spins(categorical(key, rows)).astype(spins.dtype), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         return (self.probabilities + self.probabilities.T) / 2

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._pytree import static
-from qsurrogate._random import drawn, hashed, random_index
+from qsurrogate._random import hashed, random_array, random_index
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.schedules import shift_schedule
@@ -45,7 +45,7 @@ def shifted(qudits: Qudits, key: jax.Array, spins: jax.Array, first: jax.Array, 
     levels, rows, tops = qudits.levels(spins), jnp.arange(len(spins)), jnp.asarray(qudits.tops)
     level, other = levels[rows, first], second.clip(max=qudits.n - 1)
     reach = open_levels(level, tops[first], levels[rows, other], tops[other], second == qudits.n)
-    bits = drawn(jax.random.bits, key, rows.shape, jnp.uint32)
+    bits = random_array(jax.random.bits, key, rows.shape, jnp.uint32)
     change, sites = (
         shift(level, *reach, sizes(qudits, bits), bits & 1 > 0)[:, None],
         np.arange(qudits.n, dtype=np.int32),

@@ -9,9 +9,8 @@ import numpy as np
 from qsurrogate._checks import check_count, check_range, check_shape
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
-from qsurrogate._random import random_index
-from qsurrogate.circuits import exchange_gates
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import categorical, random_index
+from qsurrogate.circuits.circuit import HOP, exchange_gates
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Proposal
@@ -28,7 +27,7 @@ def mixer_matrix(n: int, sector: Sector | None) -> jax.Array:
         return n * Local().matrix(Ising.zeros(n))
     sites = {where.start + i for where, group in sector.groups() for i, _ in exchange_gates(group.n)}
     masks = flip_masks([(site, site + 1) for site in sorted(sites)] or [(n, n)], n)
-    hops = 2 * len(masks) * Jump(masks, sector=sector).matrix(Ising.zeros(n))
+    hops = HOP * len(masks) * Jump(masks, sector=sector).matrix(Ising.zeros(n))
     return jnp.fill_diagonal(hops, 0, inplace=False)
 
 
@@ -109,7 +108,7 @@ class _Evolution(Proposal):
             rows = evolve(vectors[0], waves)
         else:
             rows = jax.lax.map(lambda chain: evolve(vectors[chain[0]], chain[1]), (choices, waves.swapaxes(0, 1)))
-        return space.spins(draw(shot_key, rows)).astype(spins.dtype), memory
+        return space.spins(categorical(shot_key, rows)).astype(spins.dtype), memory
 
     def matrix(self, ising: Ising) -> jax.Array:
         def add(total: jax.Array, node: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
@@ -121,7 +120,18 @@ class _Evolution(Proposal):
 
 
 class Quench(_Evolution):
-    """Exact evolution at a fixed `time` and `gamma`: the limit of `Trotter` as dt → 0. Both may be traced."""
+    """Exact evolution under (1 − γ) · mixer + γ α E, then a measurement: the limit of `Trotter` as dt → 0.
+
+    Args:
+        time: of the evolution. It may be traced.
+        gamma: γ. It may be traced.
+        normalize: as for `Trotter`.
+
+    Example:
+        >>> half_turn = qs.proposals.Quench(time=jnp.pi / 2, gamma=0.0)
+        >>> qs.markov.proposal_matrix(half_turn, qs.Ising.zeros(2))[0].round(2).tolist()
+        [0.0, 0.0, 0.0, 1.0]
+    """
 
     time: Any = 11.0
     gamma: Any = 0.575
@@ -141,10 +151,16 @@ class RandomQuench(_Evolution):
     """The paper's proposal D, from Layden et al.: exact evolution with a fresh γ and time for every move.
 
     Args:
-        gammas: the range of γ. It is drawn from the midpoints of `n_gammas` equal parts.
+        gammas: the range of γ.
         times: the range of the time, which is drawn uniformly.
-        n_times: the times at each γ over which `matrix` averages: by default 128 up to 128 states, and fewer
+        n_gammas: γ is drawn from the midpoints of this many equal parts of its range, 32 at most.
+        n_times: the times at each γ over which `matrix` averages. By default 128 up to 128 states, and fewer
             beyond. An entry's relative error is about 1/√(n_gammas · n_times) at worst, and falls faster from 32 on.
+        normalize: as for `Trotter`.
+
+    Example:
+        >>> qs.proposals.RandomQuench(times=(1.0, 5.0), n_gammas=8).gammas
+        (0.4, 0.75)
     """
 
     gammas: Any = (0.4, 0.75)

@@ -43,7 +43,21 @@ class Sweep(Proposal):
     def over(
         cls, n: int, sweeps: int = 1, *, sector: Sector | None = None, edges: Iterable[Any] | None = None
     ) -> Sweep:
-        """`sweeps` visits to each of `n` sites. In a sector, exchanges favour `edges` if there are any."""
+        """Builds the schedule.
+
+        Args:
+            n: the number of spins.
+            sweeps: how often a move visits each site.
+            sector: if given, the moves are exchanges within its groups.
+            edges: pairs of sites that exchanges favour, of shape (count, 2).
+
+        Returns:
+            The proposal.
+
+        Example:
+            >>> qs.proposals.Sweep.over(36, sweeps=3).length  # two blocks of 18 flips to a sweep
+            6
+        """
         check_count("n", n)
         check_count("sweeps", sweeps)
         schedule = flip_schedule(n) if sector is None else exchange_schedule(sector, edges)

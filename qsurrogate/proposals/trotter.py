@@ -61,6 +61,9 @@ class Layered(Proposal):
 class Trotter(Layered):
     """Start in |v⟩, apply round(time/dt) layers exp(−i(1−γ) dt ΣX) · exp(−iγ α dt E), and measure.
 
+    The paper's H is `Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)`. Sampling simulates in single
+    precision; `matrix` uses the precision of the Ising model.
+
     Args:
         time, dt: the length of the evolution and of one layer.
         gamma: γ, the weight of the Ising model against the mixer. It may be traced.
@@ -68,8 +71,10 @@ class Trotter(Layered):
         sector: if given, the exchange mixer of `qs.circuits.exchange_gates` replaces ΣX. It conserves the
             sector, and only the sector is simulated.
 
-    The paper's H is `Trotter(time=11, gamma=0.425, dt=0.2, normalize=False)`. Sampling simulates in single
-    precision; `matrix` uses the precision of the Ising model.
+    Example:
+        >>> half_turn = qs.proposals.Trotter(time=jnp.pi / 2, gamma=0.0, dt=jnp.pi / 8)
+        >>> qs.markov.proposal_matrix(half_turn, qs.Ising.zeros(2))[0].round(2).tolist()
+        [0.0, 0.0, 0.0, 1.0]
     """
 
     time: float = static(default=8.4)
@@ -91,6 +96,7 @@ class Trotter(Layered):
             raise InputError(f"`gamma` is a weight and must lie between 0 and 1, but is {gamma}.")
 
     def circuit(self, ising: Ising) -> Circuit:
+        """The `qs.circuits.Circuit` that it runs on the model `ising`."""
         phases = ising.scaled(product(self.gamma * self.dt, strength(ising, self.normalize)))
         return Circuit(phases, (1 - self.gamma) * self.dt, round(self.time / self.dt), self.sector)
 
@@ -98,13 +104,16 @@ class Trotter(Layered):
 class Schedule(Layered):
     """A circuit whose angles change from layer to layer, in a palindrome so that the proposal is symmetric.
 
-    Mixers exp(−i b ΣX) alternate with exp(−i a α E). `angles` is the first half of b₁, a₁, b₂, a₂, …, up to and
-    including the middle one, so there are as many angles as layers. They may be traced, and `qs.markov.tune`
-    optimises them.
+    Mixers exp(−i b ΣX) alternate with exp(−i a α E).
+
+    Args:
+        angles: the first half of b₁, a₁, b₂, a₂, …, up to and including the middle one, of shape (layers,). They may be
+            traced, and `qs.markov.tune` optimises them.
+        normalize: as for `Trotter`.
 
     Example:
-        >>> Schedule.like(Trotter(time=2, gamma=0.75, dt=0.5)).angles.tolist()
-        [0.125, 0.375, 0.125, 0.375]
+        >>> qs.proposals.Schedule([0.25, 0.5, 0.75]).circuit(qs.Ising.zeros(2)).mixer_angle.tolist()
+        [0.25, 0.75, 0.25]
     """
 
     angles: jax.Array
@@ -112,20 +121,42 @@ class Schedule(Layered):
 
     def __post_init__(self) -> None:
         self._set(angles=real_array("angles", self.angles))
-        if self.angles.ndim != 1 or not self.angles.size:
-            raise InputError(f"`angles` must have shape (layers,), but has shape {self.angles.shape}.")
+        check_shape("angles", self.angles, ("layers",))
         check_finite("angles", self.angles)
 
     @classmethod
     def like(cls, trotter: Trotter) -> Schedule:
-        """The constant schedule that equals `trotter`."""
+        """The constant schedule that equals a Trotter circuit.
+
+        Args:
+            trotter: a `Trotter`.
+
+        Returns:
+            A schedule with as many layers.
+
+        Example:
+            >>> qs.proposals.Schedule.like(qs.proposals.Trotter(time=2, gamma=0.75, dt=0.5)).angles.tolist()
+            [0.125, 0.375, 0.125, 0.375]
+        """
         odd = jnp.arange(round(trotter.time / trotter.dt)) % 2
         angles = trotter.dt * jnp.where(odd, trotter.gamma, 1 - trotter.gamma)
         return cls(angles, trotter.normalize, sector=trotter.sector)
 
     @classmethod
     def ramp(cls, layers: int, normalize: bool = True, *, sector: Sector | None = None) -> Schedule:
-        """The mixer grows toward the middle, as in reverse annealing. The angles round off those tuned at n = 6."""
+        """The mixer grows toward the middle, as in reverse annealing. The angles round off those tuned at n = 6.
+
+        Args:
+            layers: how many mixers there are.
+            normalize, sector: as for `Trotter`.
+
+        Returns:
+            A start for `qs.markov.tune`.
+
+        Example:
+            >>> qs.proposals.Schedule.ramp(5).angles.shape
+            (5,)
+        """
         places = jnp.arange(check_count("layers", layers), dtype=float)
         angles = jnp.where(places % 2, 0.45 if normalize else 0.19, 0.08 + 0.42 * (places + 1) / (layers + 1))
         return cls(angles, normalize, sector=sector)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._random import drawn, random_index
+from qsurrogate._random import random_array, random_index
 from qsurrogate.ising import Ising, matmul
 from qsurrogate.proposals.base import Unconstrained
 
@@ -16,6 +16,11 @@ class Wolff(Unconstrained):
     """Grow a cluster from a random spin and flip it. A bond that lowers E joins with probability 1 − exp(−2|J|).
 
     That accounts for the couplings. Fields and higher terms are left to the Metropolis test.
+
+    Example:
+        >>> magnet = qs.Ising([0.0, 0.0], [[0.0, -20.0], [-20.0, 0.0]])
+        >>> qs.propose(jax.random.key(0), qs.proposals.Wolff(), magnet, jnp.array([[1, 1]])).tolist()
+        [[-1, -1]]
     """
 
     def tested_energy(self, ising: Ising, spins: jax.Array) -> jax.Array:
@@ -25,7 +30,7 @@ class Wolff(Unconstrained):
         seed_key, bond_key = jax.random.split(key)
         v, sizes = spins.astype(ising.dtype), jnp.abs(ising.couplings)
         # A spin joins once its pull from the cluster passes an exponential threshold, as if by independent bonds.
-        thresholds = drawn(jax.random.exponential, bond_key, v.shape, v.dtype)
+        thresholds = random_array(jax.random.exponential, bond_key, v.shape, v.dtype)
 
         def grow(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             inside = carry[0].astype(v.dtype)

@@ -28,7 +28,7 @@ class Budget:
         seconds: what the service bills. On a simulator they are estimated.
 
     Example:
-        >>> Budget(seconds=120)
+        >>> qs.qiskit.Budget(seconds=120)
         Budget(jobs=None, shots=None, seconds=120)
     """
 

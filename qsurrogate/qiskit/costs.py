@@ -26,8 +26,15 @@ class Estimate(NamedTuple):
     """A circuit's size, and the cost of all jobs.
 
     Attributes:
+        qubits, depth, two_qubit_gates: of the circuit, as the device runs it.
+        jobs, shots: in all.
         seconds: on the device.
         error_free: the share of shots in which no gate or readout fails, by the device's calibration.
+
+    Example:
+        >>> from qiskit_aer import AerSimulator
+        >>> qs.qiskit.HardwareTrotter(AerSimulator()).estimate(qs.Ising.zeros(30), n_chains=4, n_steps=9).qubits
+        30
     """
 
     qubits: int

@@ -24,13 +24,22 @@ def check_gates(shape: Shape) -> None:
 def template(
     proposal: Layered, ising: Ising, *, line: bool = False, entangler: str = "cx"
 ) -> tuple[QuantumCircuit, Callable[[Ising, Any], dict[Any, np.ndarray]]]:
-    """A parameterised circuit, and `values(ising, spins)`, which gives each parameter's value for each row.
-
-    Site i is measured into bit i. The circuit serves every model with the same terms and no further couplings.
+    """A parameterised circuit. It serves every model with the same terms and no further couplings.
 
     Args:
+        proposal: a `Trotter` or a `Schedule`.
+        ising: a model that has all the couplings needed.
         line: whether to route all n(n − 1)/2 couplings onto a line of qubits, with n² − 1 CNOTs in a layer.
         entangler: "cx" or "ecr", for the rotations about Z⊗…⊗Z.
+
+    Returns:
+        The circuit, in which site i is measured into bit i, and a function `values(ising, spins)`. For start states of
+        shape (rows, n), that maps each parameter to its values, of shape (rows,).
+
+    Example:
+        >>> circuit, values = qs.qiskit.template(qs.proposals.Trotter(), ising := qs.Ising.zeros(2))
+        >>> set(circuit.parameters) <= set(values(ising, np.ones((5, 2))))
+        True
     """
     if not isinstance(proposal, Layered) or not isinstance(ising, Ising):
         raise InputError("Only a `qs.proposals.Trotter` or `Schedule` has a circuit, and it needs a `qs.Ising`.")
@@ -48,12 +57,19 @@ def template(
 
 
 def circuit(proposal: Layered, ising: Ising, start: Any, **options: Any) -> QuantumCircuit:
-    """The circuit of one move from the configuration `start`. `options` are those of `template`.
+    """The circuit of one move.
+
+    Args:
+        proposal, ising: as for `template`.
+        start: the configuration that it moves from, of shape (n,).
+        options: those of `template`.
+
+    Returns:
+        A circuit with no free parameter.
 
     Example:
-        >>> import jax, qsurrogate as qs
         >>> ising = qs.Ising.random(jax.random.key(0), 12)
-        >>> circuit(qs.proposals.Trotter(time=1.2), ising, np.ones(12), line=True).count_ops()["cx"]
+        >>> qs.qiskit.circuit(qs.proposals.Trotter(time=1.2), ising, np.ones(12), line=True).count_ops()["cx"]
         143
     """
     built, values = template(proposal, ising, **options)
@@ -62,7 +78,19 @@ def circuit(proposal: Layered, ising: Ising, start: Any, **options: Any) -> Quan
 
 
 def qasm(proposal: Layered, ising: Ising, start: Any = None, **options: Any) -> str:
-    """`circuit` as OpenQASM 3 or, with no `start`, `template` with its parameters as inputs."""
+    """A circuit as OpenQASM 3.
+
+    Args:
+        proposal, ising, options: as for `template`.
+        start: as for `circuit`. Without it, the template's parameters are inputs of the program.
+
+    Returns:
+        The program's text.
+
+    Example:
+        >>> qs.qiskit.qasm(qs.proposals.Trotter(), qs.Ising.zeros(2), [1, -1]).splitlines()[0]
+        'OPENQASM 3.0;'
+    """
     return qasm3.dumps(
         template(proposal, ising, **options)[0] if start is None else circuit(proposal, ising, start, **options)
     )

@@ -12,10 +12,18 @@ from qsurrogate.errors import InputError
 
 
 def z_rotation(angle: Any, order: int, entangler: str = "cx") -> QuantumCircuit:
-    """exp(−i · angle · Z⊗…⊗Z / 2) on `order` qubits, from 2(order − 1) gates "cx" or "ecr" (section S6).
+    """exp(−i · angle · Z⊗…⊗Z / 2), as in section S6.
+
+    Args:
+        angle: a number or a Qiskit parameter.
+        order: the number of qubits.
+        entangler: "cx" or "ecr".
+
+    Returns:
+        A circuit with 2(order − 1) such gates.
 
     Example:
-        >>> z_rotation(0.3, 4, "ecr").count_ops()["ecr"]
+        >>> qs.qiskit.z_rotation(0.3, 4, "ecr").count_ops()["ecr"]
         6
     """
     if entangler not in ("cx", "ecr"):

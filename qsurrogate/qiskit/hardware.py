@@ -1,13 +1,13 @@
 """Proposals that run on a quantum device."""
 
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate import markov
+from qsurrogate import markov, vmc
 from qsurrogate._checks import check_count, traced
 from qsurrogate._host import callback
 from qsurrogate._pytree import static
@@ -34,9 +34,6 @@ from qsurrogate.qiskit.report import Report, report
 from qsurrogate.qiskit.service import backend_of, service_of
 from qsurrogate.qiskit.supply import Need, Supply
 from qsurrogate.spins import FullSpace, Sector
-
-if TYPE_CHECKING:
-    from qsurrogate import vmc
 
 DEFAULT_JOURNAL = "qsurrogate-jobs.sqlite"
 DEFAULT_SECONDS = 600
@@ -96,7 +93,7 @@ class Hardware(Pooled):
 
         Example:
             >>> from qiskit_aer import AerSimulator
-            >>> Hardware.of(AerSimulator(), Trotter(), budget=Budget(jobs=5)).usage
+            >>> qs.qiskit.Hardware.of(AerSimulator(), qs.proposals.Trotter(), budget=qs.qiskit.Budget(jobs=5)).usage
             Usage(jobs=0, shots=0, seconds=0.0)
         """
         if not isinstance(proposal, Layered):
@@ -128,6 +125,7 @@ class Hardware(Pooled):
         return account.usage()
 
     def set_budget(self, budget: Budget) -> None:
+        """Replaces the `Budget` of this proposal and of its copies."""
         self.device.runner.account.budget = budget
 
     takes_sector = True
@@ -166,7 +164,7 @@ class Hardware(Pooled):
 
         Example:
             >>> from qiskit_aer import AerSimulator
-            >>> HardwareTrotter(AerSimulator()).estimate(Ising.zeros(30), n_chains=4, n_steps=9).jobs
+            >>> qs.qiskit.HardwareTrotter(AerSimulator()).estimate(qs.Ising.zeros(30), n_chains=4, n_steps=9).jobs
             10
         """
         markov.metropolis.check_arguments(self, ising)
@@ -183,7 +181,7 @@ class Hardware(Pooled):
 
         Example:
             >>> from qiskit_aer import AerSimulator
-            >>> HardwareTrotter(AerSimulator()).report().proposals
+            >>> qs.qiskit.HardwareTrotter(AerSimulator()).report().proposals
             0
         """
         latest = self.device.latest
@@ -293,9 +291,9 @@ def estimate_run(setup: vmc.Setup, max_steps: int = 10_000) -> Estimate:
         An `Estimate` of Python numbers. docs/hardware.md says what its totals leave out.
 
     Example:
-        >>> import qsurrogate as qs
         >>> from qiskit_aer import AerSimulator
-        >>> estimate_run(qs.vmc.Setup.of(qs.vmc.xxz(6, delta=1), qs.RBM(), HardwareTrotter(AerSimulator()))).jobs
+        >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(6, delta=1), qs.RBM(), qs.qiskit.HardwareTrotter(AerSimulator()))
+        >>> qs.qiskit.estimate_run(setup).jobs
         9
     """
     hardware = setup.sampler.surveyor.moves.proposal if hasattr(setup, "sampler") else None
@@ -330,7 +328,8 @@ def HardwareTrotter(
 
     Example:
         >>> from qiskit_aer import AerSimulator
-        >>> HardwareTrotter(AerSimulator(), time=1.2).circuit(Ising.random(jax.random.key(0), 3)).num_nonlocal_gates()
+        >>> proposal = qs.qiskit.HardwareTrotter(AerSimulator(), time=1.2)
+        >>> proposal.circuit(qs.Ising.random(jax.random.key(0), 3)).num_nonlocal_gates()
         3
     """
     trotter = Trotter(Trotter.time if time is None else time, gamma, dt, normalize, sector=sector)

@@ -8,10 +8,18 @@ from qsurrogate.vmc import PauliSum
 
 
 def operator(source: SparsePauliOp, *, sector: Sector | None = None) -> PauliSum:
-    """A `SparsePauliOp`. Qubit i becomes site i, so the last letter of a label is site 0.
+    """Converts an operator of Qiskit.
+
+    Args:
+        source: a `SparsePauliOp`. Qubit i becomes site i, so the last letter of a label is site 0.
+        sector: one that it conserves, and in which it then acts.
+
+    Returns:
+        A `qs.vmc.PauliSum`.
 
     Example:
-        >>> operator(SparsePauliOp(["XXI", "IZZ"], [1.0, 0.5])).n
+        >>> from qiskit.quantum_info import SparsePauliOp
+        >>> qs.qiskit.operator(SparsePauliOp(["XXI", "IZZ"], [1.0, 0.5])).n
         3
     """
     if not isinstance(source, SparsePauliOp) or source.parameters:

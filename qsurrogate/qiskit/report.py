@@ -32,6 +32,11 @@ class Report(NamedTuple):
         error_free: the share of shots in which no gate or readout fails, by the device's calibration.
         bias: the total variation distance of a chain that only the device moves from classical chains on φ.
         bias_floor: what `bias` would be from the noise of counting alone, if the device were symmetric.
+
+    Example:
+        >>> from qiskit_aer import AerSimulator
+        >>> qs.qiskit.HardwareTrotter(AerSimulator()).report()
+        Report(proposals=0, accepted=nan, error_free=nan, bias=nan, bias_floor=nan)
     """
 
     proposals: int = 0

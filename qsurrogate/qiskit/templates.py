@@ -11,7 +11,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import CXGate, RXGate, RZGate, RZZGate
 
-from qsurrogate.circuits import Circuit, exchange_gates
+from qsurrogate.circuits.circuit import HOP, Circuit, exchange_gates
 from qsurrogate.ising import Terms
 from qsurrogate.qiskit.gates import exchange, parity_network, z_rotation
 from qsurrogate.spins import Sector
@@ -107,7 +107,7 @@ class Template:
         if self.shape.sector is None:
             self.circuit.rx(2 * angle, places)
         for site, share in self.shape.exchanges:
-            gate = exchange(2 * share * angle, self._vectors["sign"][site])
+            gate = exchange(HOP * share * angle, self._vectors["sign"][site])
             self.circuit.compose(gate, places[site : site + 2], inplace=True)
 
     def values(self, circuit: Circuit, spins: Any, signs: Any = None) -> dict[Any, np.ndarray]:

@@ -20,9 +20,18 @@ def _coin_turns(rises: Any) -> UCRYGate:
 
 
 def coin_walk(ising: Ising) -> QuantumCircuit:
-    """One step of `qs.walks.CoinWalk` on 2n + 1 qubits: the spins, a unary move register, and the coin.
+    """One step of `qs.walks.CoinWalk` as a circuit.
 
-    The move register starts with only its first qubit set. A spin with d neighbours costs 2^(d+3) CNOTs.
+    Args:
+        ising: the model. A spin with d neighbours, 11 at most, costs 2^(d+3) CNOTs.
+
+    Returns:
+        A circuit on 2n + 1 qubits, which are the spins, a unary move register, and the coin. The move register starts
+        with only its first qubit set.
+
+    Example:
+        >>> qs.qiskit.coin_walk(qs.Ising.zeros(2)).num_qubits
+        5
     """
     n, couplings = ising.n, np.asarray(ising.couplings)
     spins, moves, coin = QuantumRegister(n, "spins"), QuantumRegister(n, "move"), QuantumRegister(1, "coin")
@@ -52,10 +61,24 @@ def coin_walk(ising: Ising) -> QuantumCircuit:
 
 
 def metropolis_step(hamiltonian: Any, beta: float, move: Any, *, bits: int = 3, max_rounds: int = 2) -> QuantumCircuit:
-    """One step of `qs.walks.quantum_metropolis` with the unitary `move`, as a dynamic circuit for up to 3 qubits.
+    """One step of `qs.walks.quantum_metropolis`, as a dynamic circuit.
 
-    It starts by resetting all but the system, so steps can be composed. The classical registers are "energy" (the
-    index of the first reading), "accepted", and "restored", which is 1 if a rejection was undone.
+    It starts by resetting all but the system, so steps can be composed.
+
+    Args:
+        hamiltonian: a Hermitian matrix on 1 to 3 qubits.
+        beta: the inverse temperature.
+        move: a unitary of the same shape.
+        bits: of the phase estimation, 5 at most.
+        max_rounds: of alternating measurements, 64 at most.
+
+    Returns:
+        A circuit whose classical registers are "energy" (the index of the first reading), "accepted", and "restored",
+        which is 1 if a rejection was undone.
+
+    Example:
+        >>> qs.qiskit.metropolis_step(np.diag([-1.0, 1.0]), 1.0, np.array([[0, 1], [1, 0]])).num_qubits
+        9
     """
     matrix = hermitian("hamiltonian", hamiltonian)
     if len(matrix) not in (2, 4, 8) or check_count("bits", bits) > 5 or check_count("max_rounds", max_rounds, 0) > 64:

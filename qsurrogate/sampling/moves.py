@@ -10,8 +10,7 @@ import numpy as np
 
 from qsurrogate import markov
 from qsurrogate._pytree import Pytree, static
-from qsurrogate._random import drawn, random_index, standard_key
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import categorical, random_array, random_index, standard_key
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov import Repeat, Restricted
@@ -38,7 +37,7 @@ class Guide(NamedTuple):
         return jnp.stack(
             [
                 -self.ising.energy(spins) - self.log_partition,
-                self.peaks.log_chance(spins, getattr(self.ising, "qudits", None)),
+                self.peaks.log_chance(spins, self.ising.qudits),
             ]
         )
 
@@ -59,7 +58,7 @@ def hop(
             return jnp.where(jnp.less(*open_levels(levels[0], tops[0], levels[1], tops[1], False)).T, weights[None], 0)
         return jnp.where((spins.T[pairs[:, 0]] != spins.T[pairs[:, 1]]).T, weights[None], 0)
 
-    sites = jnp.asarray(pairs)[draw(key, chances(spins))].T
+    sites = jnp.asarray(pairs)[categorical(key, chances(spins))].T
     proposed = shifted(qudits, jax.random.fold_in(key, 2), spins, *sites) if qudits else flipped(spins, *sites)
     return proposed, jnp.log(chances(spins).sum(1) / chances(proposed).sum(1))
 
@@ -155,7 +154,7 @@ class Moves(Pytree):
         stages = jnp.where(bridging, guide.stages, 1).astype(jnp.int32)
         blocks = jnp.where(bridging, self.sweep.blocks_per_sweep, jnp.ceil(guide.length / 2)).astype(jnp.int32)
         path_key, middle_key, peak_key, lot_key = jax.random.split(key, 4)
-        lots = drawn(jax.random.logistic, lot_key, (4, len(spins)), jnp.float32)
+        lots = random_array(jax.random.logistic, lot_key, (4, len(spins)), jnp.float32)
 
         def flip(lots: jax.Array, spins: jax.Array) -> jax.Array:
             chosen = (lots > ising.reversal(spins)) & (blocks > 0)
@@ -187,7 +186,7 @@ class Moves(Pytree):
         def bridge() -> tuple[jax.Array, jax.Array]:
             to_phi, near_peaks = (
                 lots[2] < 0,
-                self._kept(spins, guide.peaks.draw(peak_key, len(spins), self.space.qudits)),
+                self._kept(spins, guide.peaks.sample(peak_key, len(spins), self.space.qudits)),
             )
             proposed = jnp.where(to_phi[:, None], state.spins, near_peaks)
             chances = guide.log_chances(jnp.concatenate([spins, proposed])).reshape(2, 2, -1)

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._random import drawn, random_index
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import categorical, random_array, random_index
 from qsurrogate.ising import matmul
 from qsurrogate.qudits import Qudits
 from qsurrogate.sampling import constants
@@ -31,12 +30,12 @@ class Peaks(NamedTuple):
     def _flip_chances(self) -> np.ndarray:
         return np.minimum(np.array(constants.RADII, np.float32) / self.spins.shape[1], 0.5)
 
-    def draw(self, key: jax.Array, count: int, qudits: Qudits | None = None) -> jax.Array:
+    def sample(self, key: jax.Array, count: int, qudits: Qudits | None = None) -> jax.Array:
         """Copies of peaks, each with random sites at another level. They may lie outside a sector."""
         choice_key, flip_key = jax.random.split(key)
-        lots = drawn(jax.random.uniform, flip_key, (count, self.spins.shape[1] + 1), jnp.float32)
+        lots = random_array(jax.random.uniform, flip_key, (count, self.spins.shape[1] + 1), jnp.float32)
         chances = jnp.asarray(self._flip_chances())[(lots[:, :1] * len(constants.RADII)).astype(jnp.int32)]
-        chosen = self.spins[draw(choice_key, jnp.tile(self._shares(), (count, 1)))]
+        chosen = self.spins[categorical(choice_key, jnp.tile(self._shares(), (count, 1)))]
         others = -chosen
         if qudits:
             ahead = 1 + random_index(jax.random.fold_in(key, 2), chosen.shape, qudits.tops.clip(1)[None])
@@ -44,7 +43,7 @@ class Peaks(NamedTuple):
         return jnp.where(lots[:, 1:] < chances, others, chosen)
 
     def log_chance(self, spins: jax.Array, qudits: Qudits | None = None) -> jax.Array:
-        """That `draw` gives each of `spins`."""
+        """That `sample` gives each of `spins`."""
         n, chances = spins.shape[1] if qudits is None else np.count_nonzero(qudits.tops), self._flip_chances()
         flips = np.arange(n + 1)[:, None]
         by_distance = np.logaddexp.reduce(flips * np.log(chances) + (n - flips) * np.log1p(-chances), 1)

@@ -100,12 +100,11 @@ class Sampler(Pytree):
             A pytree, which may be an argument of a jitted function.
 
         Example:
-            >>> import qsurrogate as qs
             >>> sampler = qs.Sampler.of(lambda field, spins: field * spins.sum(1), qs.spins.FullSpace(6))
             >>> state = sampler.init(jax.random.key(0), 0.25)
-            >>> batch, state = sampler.sample(jax.random.key(1), state, 0.25, n_samples=4096)
+            >>> batch, state = sampler.sample(jax.random.key(1), state, 0.25, n_samples=16384)
             >>> batch.spins.shape, bool(abs(batch.spins.mean() - jnp.tanh(0.5)) < 0.03)
-            ((128, 32, 6), True)
+            ((128, 128, 6), True)
         """
         if not callable(log_psi):
             raise InputError(f"`log_psi` must be a function of parameters and spins, but is {log_psi!r}.")
@@ -125,7 +124,7 @@ class Sampler(Pytree):
                 raise InputError(f"In this space the proposal needs `sector={sector}`.")
         if surrogate is not None and (not isinstance(surrogate, Ising) or surrogate.n != n):
             raise InputError(f"`surrogate` must be a `qs.Ising` model of {n} spins.")
-        if surrogate is not None and getattr(surrogate, "qudits", None) != qudits:
+        if surrogate is not None and surrogate.qudits != qudits:
             raise InputError(
                 "`surrogate` must be a `qs.surrogate.Jastrow` on these `qs.Qudits`, and on no other space."
             )

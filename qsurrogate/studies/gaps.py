@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -50,12 +51,25 @@ PROPOSALS: dict[str, Builder] = {
 
 
 class GapStudy(NamedTuple):
+    """What `gap_study` returns.
+
+    Attributes:
+        sizes: the numbers of spins, ascending.
+        gaps: for each proposal's name, an array of shape (sizes, instances).
+        reasons: why, for the proposals that had a gap of zero.
+
+    Example:
+        >>> study = qs.studies.GapStudy([2, 3], {"halving": np.array([[0.4], [0.2]])}, {})
+        >>> round(study.scaling("halving").exponent, 6)
+        1.0
+    """
+
     sizes: list[int]
-    gaps: dict[str, np.ndarray]  # of shape (sizes, instances)
-    reasons: dict[str, str]  # for the proposals that had a gap of zero
+    gaps: dict[str, np.ndarray]
+    reasons: dict[str, str]
 
     def scaling(self, name: str) -> Scaling | None:
-        """None if there is only one size, or a mean gap of zero."""
+        """`qs.markov.scaling` of one proposal's gaps. None if there is only one size, or a mean gap of zero."""
         fits = len(self.sizes) > 1 and self.gaps[name].mean(1).all()
         return markov.scaling(self.sizes, self.gaps[name]) if fits else None
 
@@ -76,9 +90,23 @@ def gap_study(
     beta: float = 1.0,
     callback: Callable[[str, int], Any] | None = None,
 ) -> GapStudy:
-    """The gaps of all `builders` on the same instances of `Ising.random`, at inverse temperature `beta`.
+    """The gaps of several proposals on the same instances of `qs.Ising.random`.
 
-    `callback` is called with the name and the size of each part that is done.
+    Args:
+        key: a random key.
+        sizes: numbers of spins, from 2 to 12.
+        instances: of each size.
+        builders: by name, functions from a key and a number of spins to a proposal. By default `PROPOSALS`, which are
+            the paper's, by its letters. `PAPER_H` is its Trotter circuit.
+        beta: the inverse temperature.
+        callback: called with the name and the size of each part that is done.
+
+    Returns:
+        The `GapStudy`.
+
+    Example:
+        >>> qs.studies.gap_study(jax.random.key(0), [3], 2, {"pairs": lambda key, n: qs.proposals.PairFlip()}).reasons
+        {'pairs': 'not ergodic: it splits into 2 closed classes'}
     """
     sizes = sorted({check_count("sizes", size, minimum=2) for size in sizes})
     check_range("beta", beta, least=0)
@@ -87,15 +115,17 @@ def gap_study(
     if sizes[-1] > MAX_SPINS or check_count("instances", instances) > 10**5:
         raise TooLargeError(f"A study has at most {MAX_SPINS} spins and 100000 instances. See `qs.markov.gap`.")
     gaps = {name: np.zeros((len(sizes), instances)) for name in builders}
+    models = [jax.device_get(_instances(jax.random.fold_in(key, n), n, instances, beta)) for n in sizes]
     reasons: dict[tuple[int, str], str] = {}
 
     def part(name: str, row: int) -> None:
         n = sizes[row]
         check_arguments(proposal := builders[name](jax.random.fold_in(key, 0), n), Ising.zeros(n))
-        for column, model_key in enumerate(jax.random.split(jax.random.fold_in(key, n), instances)):
+        for column in range(instances):
             if stopped:
                 return
-            gaps[name][row, column], reason = explained_gap(proposal, _instance(model_key, n, beta), _transitions)
+            model = jax.tree.map(operator.itemgetter(column), models[row])
+            gaps[name][row, column], reason = explained_gap(proposal, model, _transitions)
             if reason:
                 reasons[row, name] = reason
         if callback:
@@ -114,6 +144,6 @@ def gap_study(
     return GapStudy(sizes, gaps, {name: reason for (_, name), reason in sorted(reasons.items())})
 
 
-@jax.jit(static_argnums=1)
-def _instance(key: jax.Array, n: int, beta: float) -> Ising:
-    return Ising.random(key, n).scaled(beta)
+@jax.jit(static_argnums=(1, 2))
+def _instances(key: jax.Array, n: int, count: int, beta: float) -> Ising:
+    return jax.vmap(lambda key: Ising.random(key, n).scaled(beta))(jax.random.split(key, count))

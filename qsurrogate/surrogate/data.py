@@ -13,7 +13,7 @@ from qsurrogate.qudits import checked_spins
 def checked_data(
     spins: jax.Array, log_density: jax.Array, weights: jax.Array | None, model: Ising | None = None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    spins = checked_spins("spins", spins, model.n if model else None, getattr(model, "qudits", None))
+    spins = checked_spins("spins", spins, model.n if model else None, model.qudits if model else None)
     log_density = real_array("log_density", log_density)
     weights = jnp.ones_like(log_density) if weights is None else real_array("weights", weights)
     check_shape("log_density", log_density, spins.shape[:1])

@@ -41,10 +41,12 @@ def fit(
         ridge: the pull toward `start`.
         steps: the most steps to take. A handful is enough to follow a state in training.
 
+    Returns:
+        The model, of the same kind as `start`.
+
     Example:
-        >>> import qsurrogate as qs
         >>> truth, spins = qs.Ising.random(jax.random.key(0), 5), qs.spins.FullSpace(5).states()
-        >>> bool(jnp.allclose(fit(spins, 3 - truth.energy(spins)).couplings, truth.couplings, atol=1e-4))
+        >>> bool(jnp.allclose(qs.surrogate.fit(spins, 3 - truth.energy(spins)).couplings, truth.couplings, atol=1e-4))
         True
     """
     spins, log_density, weights = checked_data(spins, log_density, weights, start)

@@ -20,7 +20,19 @@ LogDensity = Callable[[jax.Array], jax.Array]
 
 @jax.jit(static_argnames="sector")
 def rbm_seeds(params: Mapping[str, jax.Array], *, sector: Sector | None = None) -> jax.Array:
-    """The 2m + 1 configurations that each maximise one factor of an RBM, within `sector` if given."""
+    """The configurations that each maximise one factor of an RBM.
+
+    Args:
+        params: its "a" and "W", of shapes (n,) and (n, m).
+        sector: the one to stay in, if any.
+
+    Returns:
+        int8 spins of shape (2m + 1, n).
+
+    Example:
+        >>> qs.surrogate.rbm_seeds({"a": jnp.array([1.0, 1.0]), "W": jnp.array([[1.0], [-1.0]])}).tolist()
+        [[-1, -1], [1, -1], [-1, 1]]
+    """
     scores = jnp.concatenate([-params["a"][None], params["W"].T, -params["W"].T]).real
     if sector is None:
         return jnp.where(scores < 0, -1, 1).astype(jnp.int8)
@@ -31,13 +43,22 @@ def rbm_seeds(params: Mapping[str, jax.Array], *, sector: Sector | None = None) 
 def top_configurations(
     log_density: LogDensity, seeds: jax.Array, q: int, *, sector: Sector | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """About the `q` most probable configurations and their log ρ, largest first, by best-first search.
+    """About the most probable configurations, by best-first search.
 
     Each of q rounds keeps the best candidate and adds its neighbours: single flips or, in a sector, exchanges.
 
     Args:
         log_density: maps spins of shape (batch, n) to log ρ.
-        seeds: the first candidates, such as `rbm_seeds(params)`.
+        seeds: the first candidates, of shape (count, n), such as `rbm_seeds(params)`.
+        q: how many to find.
+        sector: the one to stay in, if any.
+
+    Returns:
+        Spins of shape (q, n) and their log ρ, largest first.
+
+    Example:
+        >>> qs.surrogate.top_configurations(lambda v: v @ jnp.array([1.0, 2.0]), jnp.ones((1, 2)), 2)[0].tolist()
+        [[1, 1], [-1, 1]]
     """
     seeds = spin_array("seeds", seeds).astype(jnp.int8)
     n, space = seeds.shape[1], space_of(sector, seeds.shape[1])
@@ -85,7 +106,21 @@ def training_set(
     top_share: float = 0.25,
     sector: Sector | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """`size` configurations (2n² by default) and their log ρ: the most probable ones, then uniform draws."""
+    """Configurations to fit on: the most probable ones, then uniform draws.
+
+    Args:
+        key: a random key.
+        log_density, seeds, sector: as for `top_configurations`.
+        size: how many in all; by default 2n².
+        top_share: the share that are the most probable ones.
+
+    Returns:
+        Spins of shape (size, n) and their log ρ.
+
+    Example:
+        >>> qs.surrogate.training_set(jax.random.key(0), lambda v: v @ jnp.array([1.0, 2.0]), jnp.ones((1, 2)))[0].shape
+        (8, 2)
+    """
     n = spin_array("seeds", seeds).shape[1]
     size, space = check_count("size", 2 * n * n if size is None else size), space_of(sector, n)
     if not 0 < top_share <= 1:
@@ -97,9 +132,21 @@ def training_set(
 
 
 def refine(ising: Ising, spins: jax.Array, log_density: jax.Array, *, steps: int = 50) -> Ising:
-    """Lowers ‖exp(c − E) − ρ‖₂ over the configurations, by `steps` steps of Optax's L-BFGS.
+    """Lowers ‖exp(c − E) − ρ‖₂ over some configurations, where the constant c is free.
 
-    The constant c is free. The result is never worse than `ising` by this measure.
+    Args:
+        ising: where to start.
+        spins: of shape (samples, n).
+        log_density: log ρ of each.
+        steps: of Optax's L-BFGS.
+
+    Returns:
+        A model that is never worse than `ising` by this measure.
+
+    Example:
+        >>> spins = jnp.tile(qs.spins.FullSpace(2).states(), (2, 1))
+        >>> qs.surrogate.refine(qs.Ising.zeros(2), spins, spins @ jnp.array([0.5, 0.0])).fields[0].round(1).item()
+        -0.5
     """
     spins, log_density, _ = checked_data(spins, log_density, None, ising)
     return _refine(ising, spins, log_density, check_count("steps", steps))
@@ -140,13 +187,15 @@ def fit_recipe(
 
     Past a few dozen spins the top configurations are not typical of ρ, and `fit` on samples does far better.
 
+    Args:
+        key, log_density, seeds, size, sector: as for `training_set`.
+
+    Returns:
+        The `qs.Ising` model.
+
     Example:
-        >>> import qsurrogate as qs
-        >>> model = qs.RBM()
-        >>> variables = model.init(jax.random.key(0), jnp.ones(6))
-        >>> log_density = lambda spins: model.apply(variables, spins, method="log_density")
-        >>> fit_recipe(jax.random.key(1), log_density, rbm_seeds(variables["params"])).n
-        6
+        >>> qs.surrogate.fit_recipe(jax.random.key(0), lambda v: v @ jnp.array([1.0, 2.0]), jnp.ones((1, 2))).n
+        2
     """
     spins, values = training_set(key, log_density, seeds, size=size, sector=sector)
     return refine(fit(spins, values, weights=jax.nn.softmax(values)), spins, values)

@@ -11,23 +11,62 @@ from qsurrogate.surrogate.data import checked_data, without_zeros
 
 
 class FitReport(NamedTuple):
-    """Averages over ρ. A poor fit costs efficiency, never correctness."""
+    """Averages over ρ. A poor fit costs efficiency, never correctness.
 
-    spread: jax.Array  # the standard deviation of log κ; below 1 is good
-    explained: jax.Array  # the share of the variance of log ρ that the surrogate accounts for
-    efficiency: jax.Array  # the share of κ-weighted samples of φ that count as samples of ρ
-    acceptance: jax.Array  # of the second test, for independent draws from φ
+    Attributes:
+        spread: the standard deviation of log κ. Below 1 is good.
+        explained: the share of the variance of log ρ that the surrogate accounts for.
+        efficiency: the share of κ-weighted samples of φ that count as samples of ρ.
+        acceptance: of the second test, for independent draws from φ.
+
+    Example:
+        >>> found = qs.surrogate.report(qs.Ising.zeros(1), jnp.array([[1], [-1]]), jnp.array([0.5, -0.5]))
+        >>> float(found.spread), float(found.explained)
+        (0.5, 0.0)
+    """
+
+    spread: jax.Array
+    explained: jax.Array
+    efficiency: jax.Array
+    acceptance: jax.Array
 
 
 def log_kappa(ising: Ising, spins: jax.Array, log_density: jax.Array) -> jax.Array:
-    """log κ = log ρ − log φ, up to a constant."""
+    """log κ = log ρ − log φ, up to a constant.
+
+    Args:
+        ising: the surrogate.
+        spins: of shape (..., n).
+        log_density: log ρ of each, of shape (...).
+
+    Returns:
+        log κ, of shape (...).
+
+    Example:
+        >>> qs.surrogate.log_kappa(qs.Ising([0.5], [[0.0]]), jnp.array([[1], [-1]]), jnp.zeros(2)).tolist()
+        [0.5, -0.5]
+    """
     return jnp.add(*promoted(log_density, ising.energy(spins)))
 
 
 def report(ising: Ising, spins: jax.Array, log_density: jax.Array, *, weights: jax.Array | None = None) -> FitReport:
-    """Judges `ising` on samples of ρ, or on other configurations with `weights` that turn them into such.
+    """Judges a surrogate. Use samples that the fit has not seen.
 
-    Use samples that the fit has not seen. Whatever weight φ puts where ρ has none goes unnoticed.
+    Whatever weight φ puts where ρ has none goes unnoticed.
+
+    Args:
+        ising: the surrogate.
+        spins: samples of ρ, of shape (samples, n).
+        log_density: log ρ of each, in any normalisation.
+        weights: of shape (samples,), that turn other configurations into samples of ρ.
+
+    Returns:
+        A `FitReport` of scalars.
+
+    Example:
+        >>> exact = qs.Ising([-0.5], [[0.0]])
+        >>> round(float(qs.surrogate.report(exact, jnp.array([[1], [-1]]), jnp.array([0.5, -0.5])).efficiency), 4)
+        1.0
     """
     return _report(ising, *checked_data(spins, log_density, weights, ising))
 

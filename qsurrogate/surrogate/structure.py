@@ -30,17 +30,21 @@ class Structure(Pytree):
     def of(
         cls, n: int, *, edges: Iterable[Any] | None = None, terms: Iterable[Any] = (), symmetries: Any = None
     ) -> Structure:
-        """The models on `n` spins with the given terms.
+        """The family of models with the given terms.
 
         Args:
+            n: the number of spins.
             edges: the pairs that may be coupled; by default all of them.
             terms: the sites of each term of order three or more.
             symmetries: permutations of the sites, one to a row, or a NetKet permutation group. Generators
                 are enough. Coefficients that they map onto each other are tied, and missing images of
                 `edges` and `terms` are added.
 
+        Returns:
+            The `structure` that `fit` and the samplers take.
+
         Example:
-            >>> ring = Structure.of(6, terms=[(0, 1, 2)], symmetries=[[1, 2, 3, 4, 5, 0]])
+            >>> ring = qs.surrogate.Structure.of(6, terms=[(0, 1, 2)], symmetries=[[1, 2, 3, 4, 5, 0]])
             >>> len(ring.terms)
             6
         """
@@ -66,7 +70,19 @@ class Structure(Pytree):
     def by_separation(cls, sites: int, edges: Iterable[Any], copies: int = 1) -> Structure:
         """Ties the pairs of a graph that have the same distance and number of shortest paths.
 
-        That is close to the symmetry of a lattice, and needs no group. There are `copies` spins on each site.
+        That is close to the symmetry of a lattice, and needs no group.
+
+        Args:
+            sites: of the graph.
+            edges: its pairs of sites, of shape (count, 2).
+            copies: the spins on each site.
+
+        Returns:
+            A structure for sites · copies spins.
+
+        Example:
+            >>> qs.surrogate.Structure.by_separation(4, qs.Lattice(4).bonds()).couplings[0].tolist()
+            [-1, 1, 2, 1]
         """
         adjacency = np.zeros((sites, sites))
         for i, j in checked_edges(edges, sites):

@@ -1,21 +1,21 @@
 """Variational Monte Carlo on samples of the surrogate, weighted by κ = ρ/φ."""
 
-from qsurrogate.vmc.averages import average, overlap
-from qsurrogate.vmc.checkpoints import Saved, load
-from qsurrogate.vmc.correlations import correlations, structure_factor
-from qsurrogate.vmc.estimates import Estimate
-from qsurrogate.vmc.exact import exact_energy, sparse_matrix
-from qsurrogate.vmc.expectations import exact_check, expect, full_sum, sample
-from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
-from qsurrogate.vmc.geometry import geometric_tensor, natural_gradient
-from qsurrogate.vmc.operators import Operator
-from qsurrogate.vmc.optimizers import NaturalGradient
-from qsurrogate.vmc.paulis import PauliSum
-from qsurrogate.vmc.presets import heisenberg, hubbard, transverse_ising, xxz
-from qsurrogate.vmc.search import Attempt
-from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import Info, State, init, step
-from qsurrogate.vmc.targets import Target
+from qsurrogate.vmc.judging.extrapolation import Extrapolation, extrapolate
+from qsurrogate.vmc.judging.search import Attempt
+from qsurrogate.vmc.measuring.averages import average, overlap
+from qsurrogate.vmc.measuring.correlations import correlations, structure_factor
+from qsurrogate.vmc.measuring.estimates import Estimate
+from qsurrogate.vmc.measuring.geometry import geometric_tensor, natural_gradient
+from qsurrogate.vmc.operators.base import Operator
+from qsurrogate.vmc.operators.exact import exact_energy, sparse_matrix
+from qsurrogate.vmc.operators.paulis import PauliSum
+from qsurrogate.vmc.operators.presets import heisenberg, hubbard, transverse_ising, xxz
+from qsurrogate.vmc.saving.checkpoints import Saved, load
+from qsurrogate.vmc.stepping.expectations import exact_check, expect, full_sum, sample
+from qsurrogate.vmc.stepping.optimizers import NaturalGradient
+from qsurrogate.vmc.stepping.setup import Setup
+from qsurrogate.vmc.stepping.steps import Info, State, init, step
+from qsurrogate.vmc.stepping.targets import Target
 from qsurrogate.vmc.training import Result, train
 
 __all__ = [

@@ -12,26 +12,41 @@ import numpy as np
 from qsurrogate._checks import check_count, check_range
 from qsurrogate._compiling import meanwhile
 from qsurrogate.errors import SaveError
-from qsurrogate.vmc import verification
-from qsurrogate.vmc.attempts import Run, Runner
-from qsurrogate.vmc.checkpoints import Checkpoints
-from qsurrogate.vmc.estimates import Estimate
-from qsurrogate.vmc.extrapolation import Extrapolation, extrapolate
-from qsurrogate.vmc.processes import catching_sigterm
-from qsurrogate.vmc.search import Attempt, labelled
-from qsurrogate.vmc.setup import Setup
-from qsurrogate.vmc.steps import Info, State
+from qsurrogate.vmc.judging import verification
+from qsurrogate.vmc.judging.attempts import Run, Runner
+from qsurrogate.vmc.judging.extrapolation import Extrapolation, extrapolate
+from qsurrogate.vmc.judging.search import Attempt, labelled
+from qsurrogate.vmc.measuring.estimates import Estimate
+from qsurrogate.vmc.saving.checkpoints import Checkpoints
+from qsurrogate.vmc.saving.processes import catching_sigterm
+from qsurrogate.vmc.stepping.setup import Setup
+from qsurrogate.vmc.stepping.steps import Info, State
 
 
 class Result(NamedTuple):
-    """What `train` returns."""
+    """What `train` returns.
 
-    state: State  # the best that was verified
-    energy: Estimate  # of that state, from new chains
+    Attributes:
+        state: the best that was verified. The property `variables` gives those of its model.
+        energy: of that state, from new chains.
+        converged: whether new samples and other starts agree with it.
+        history: the fields of `Info`, "attempt" and "batches", each an array of shape (steps,).
+        extrapolation: to zero variance.
+        reason: why the run has not converged.
+        attempts: its descents, in order.
+
+    Example:
+        >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()), max_steps=3)
+        >>> result.converged, result.history["energy"].shape
+        (False, (3,))
+    """
+
+    state: State
+    energy: Estimate
     converged: bool
-    history: dict[str, np.ndarray]  # for each step: the fields of `Info`, its "attempt" and its "batches"
+    history: dict[str, np.ndarray]
     extrapolation: Extrapolation
-    reason: str | None  # why the run has not converged
+    reason: str | None
     attempts: tuple[Attempt, ...]
 
     @property
@@ -76,8 +91,7 @@ def train(
         SaveError: if the last save failed. Training goes on through a failed save, and the error holds the result.
 
     Example:
-        >>> import qsurrogate as qs
-        >>> result = train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))
+        >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))
         >>> result.converged, round(result.energy.mean, 2)
         (True, -8.0)
     """

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
-from qsurrogate._random import accept
-from qsurrogate.circuits.measurement import draw
+from qsurrogate._random import accept, categorical
 from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov import gap
@@ -23,12 +22,25 @@ _REPEATS = 2  # further estimations at the last temperature, which remove what l
 
 
 class Preparation(NamedTuple):
-    """An attempt starts again whenever a phase does not read zero. These describe the one that succeeds."""
+    """An attempt starts again whenever a phase does not read zero. These describe the one that succeeds.
 
-    probabilities: jax.Array  # of measuring each configuration
-    error: jax.Array  # their total variation distance from φ
-    success: jax.Array  # the chance that an attempt succeeds
-    walk_steps: jax.Array  # the mean number for each sample, failed attempts included
+    Attributes:
+        probabilities: of measuring each configuration, of shape (size,).
+        error: their total variation distance from φ.
+        success: the chance that an attempt succeeds.
+        walk_steps: the mean number for each sample, failed attempts included.
+        bits: of each phase estimation.
+        space: the configurations.
+
+    Example:
+        >>> qs.walks.prepare(qs.Ising.random(jax.random.key(0), 4)).sample(jax.random.key(1), 10).shape
+        (10, 4)
+    """
+
+    probabilities: jax.Array
+    error: jax.Array
+    success: jax.Array
+    walk_steps: jax.Array
     bits: int
     space: Space
 
@@ -40,19 +52,24 @@ class Preparation(NamedTuple):
 
 
 def _outcomes(key: jax.Array, probabilities: jax.Array, count: int) -> jax.Array:
-    return jax.vmap(lambda key: draw(key, probabilities[None])[0])(jax.random.split(key, count))
+    return jax.vmap(lambda key: categorical(key, probabilities[None])[0])(jax.random.split(key, count))
 
 
 def prepare(ising: Ising, *, bits: int | None = None, stages: int = 16, sector: Sector | None = None) -> Preparation:
-    """Simulates the preparation, from the uniform state through `stages` inverse temperatures up to 1.
+    """Simulates the preparation of Σ √φ(v) |v⟩, from the uniform state through rising inverse temperatures.
 
     Args:
+        ising: the model.
         bits: of each phase estimation, which takes 2^bits − 1 steps of the `CoinWalk`. By default enough to
             resolve the walk's phase gap four times over.
+        stages: how many inverse temperatures there are, up to 1.
+        sector: the one to stay in, if any.
+
+    Returns:
+        The `Preparation`.
 
     Example:
-        >>> import qsurrogate as qs
-        >>> bool(prepare(qs.Ising.random(jax.random.key(0), 4)).error < 0.01)
+        >>> bool(qs.walks.prepare(qs.Ising.random(jax.random.key(0), 4)).error < 0.01)
         True
     """
     walk, space = CoinWalk.of(ising, sector=sector), space_of(sector, ising.n)
@@ -85,6 +102,13 @@ class Annealed(Reversible):
 
     The simulation knows the prepared distribution, so a Metropolis-Hastings test removes the preparation error.
     `prepare` with the same arguments states that error; at most twice that share of proposals is rejected.
+
+    Args:
+        bits, stages: as for `prepare`.
+
+    Example:
+        >>> qs.markov.transition_matrix(qs.walks.Annealed(), qs.Ising.zeros(2))[0].round(2).tolist()
+        [0.25, 0.25, 0.25, 0.25]
     """
 
     bits: int = static(default=5)

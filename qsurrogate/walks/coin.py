@@ -17,6 +17,8 @@ from qsurrogate.spins import Sector, pair_masks, space_of
 
 MAX_AMPLITUDES = 2**25
 
+Pair = tuple[jax.Array, jax.Array]
+
 
 def single_moves(n: int, sector: Sector | None) -> Choice:
     """Flips or, in a sector, exchanges. Each undoes itself. The walk's state must fit in memory."""
@@ -38,7 +40,21 @@ class CoinWalk(Pytree):
 
     @classmethod
     def of(cls, ising: Ising, *, sector: Sector | None = None) -> CoinWalk:
-        """The walk of `qs.proposals.Local` or, in a sector, of exchanges between any two sites."""
+        """The walk of `qs.proposals.Local` or, in a sector, of exchanges between any two sites.
+
+        Args:
+            ising: the model.
+            sector: the one to stay in, if any.
+
+        Returns:
+            The walk, whose states have shape (2, size, moves).
+
+        Example:
+            >>> walk = qs.walks.CoinWalk.of(ising := qs.Ising.random(jax.random.key(0), 4))
+            >>> state = walk.lift(jnp.sqrt(ising.probabilities()))
+            >>> state.shape, np.allclose(walk.step(state), state, atol=1e-6)
+            ((2, 16, 4), True)
+        """
         check_arguments(Local(), ising)
         return _walk(single_moves(ising.n, sector), ising)
 
@@ -74,15 +90,22 @@ def _walk(moves: Choice, ising: Ising) -> CoinWalk:
 
 @jax.jit
 def _run(walk: CoinWalk, state: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
-    sin = acceptance(walk.rises / 2)
-    cos = safe_sqrt(1 - sin**2)
+    """The last state, and the sum of those before it.
 
-    def once(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (tails, heads), total = carry
-        stay, go = cos * tails - sin * heads, jnp.take_along_axis(sin * tails + cos * heads, walk.targets, 0)
-        tails, heads = cos * stay + sin * go, cos * go - sin * stay
-        return jnp.stack([2 * tails.mean(1, keepdims=True) - tails, -heads]), total + carry[0]
+    Between steps the coin stays turned by B, so that a step is a move and one reflection. Configurations lie along
+    the last axis, which a CPU can vectorise.
+    """
+    state, sin = promoted(state.astype(common_type(state, walk.rises)).mT, acceptance(walk.rises.T / 2))
+    cos = safe_sqrt(1 - sin.real**2).astype(sin.dtype)
+    places = walk.targets.T + len(walk.targets) * jnp.arange(len(sin), dtype=walk.targets.dtype)[:, None]
 
-    state = state.astype(common_type(state, sin))
-    state, sin, cos = promoted(state, sin, cos)
-    return jax.lax.fori_loop(0, count, once, (state, jnp.zeros_like(state)))
+    def once(_: jax.Array, carry: tuple[Pair, Pair]) -> tuple[Pair, Pair]:
+        (stay, go), totals = carry
+        moved = go.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        twice = 2 * jnp.mean(cos * stay + sin * moved, 0, keepdims=True)
+        return (twice * cos - stay, twice * sin - moved), (totals[0] + stay, totals[1] + go)
+
+    start = cos * state[0] - sin * state[1], sin * state[0] + cos * state[1]
+    ends = jax.lax.fori_loop(0, count, once, (start, (jnp.zeros_like(sin),) * 2))
+    last, total = (jnp.stack([cos * stay + sin * go, cos * go - sin * stay]).mT for stay, go in ends)
+    return last, total

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qsurrogate._checks import check_count, check_finite
+from qsurrogate._checks import check_count, check_finite, check_shape
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.spins import pauli_matrix
 
@@ -36,8 +36,7 @@ def checked_moves(moves: Any, size: int) -> np.ndarray:
     if moves is None:
         moves = [np.roll(np.eye(size), 1, 0), np.diag(np.exp(2j * np.pi * np.arange(size) / size))]
     moves = np.asarray(moves, complex)
-    if moves.ndim != 3 or moves.shape[1:] != (size, size) or not len(moves):
-        raise InputError(f"`moves` must have shape (count, {size}, {size}), but has shape {moves.shape}.")
+    check_shape("moves", moves, ("count", size, size))
     adjoints = moves.conj().swapaxes(1, 2)
     if not np.allclose(moves @ adjoints, np.eye(size), atol=1e-6):
         raise InputError("Each of `moves` must be unitary.")

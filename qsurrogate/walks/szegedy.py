@@ -13,15 +13,27 @@ from qsurrogate._checks import check_count, check_shape, traced
 from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.markov.spectra import discriminant, host_moduli, largest_moduli, safe_sqrt
-from qsurrogate.markov.structure import check_square, checked_chain, classify, log_balance, recurrence
+from qsurrogate.markov.classification import check_square, checked_chain, classify, log_balance, recurrence
+from qsurrogate.markov.eigenvalues import host_moduli
+from qsurrogate.markov.spectra import discriminant, largest_moduli, safe_sqrt
 
 MAX_EDGES = 2**26
 MAX_DENSE_STATES = 2**12
 
 
 def phase_gap_of(gap: Any) -> jax.Array:
-    """The phase gap 2 arccos(1 − δ) ≈ 2√(2δ) of the walk of a reversible chain with spectral gap δ."""
+    """The phase gap of the walk of a reversible chain.
+
+    Args:
+        gap: the chain's spectral gap δ, of any shape.
+
+    Returns:
+        2 arccos(1 − δ) ≈ 2√(2δ), of the same shape.
+
+    Example:
+        >>> round(float(qs.walks.phase_gap_of(0.005)), 2)
+        0.2
+    """
     return 4 * jnp.arcsin(jnp.sqrt(jnp.maximum(jnp.asarray(gap), 0) / 2))
 
 
@@ -36,7 +48,7 @@ class Szegedy(Pytree):
             values of a `BCOO` may be traced. A traced dense array has every pair as an edge.
 
     Example:
-        >>> walk = Szegedy(jnp.array([[0.9, 0.1], [0.3, 0.7]]))
+        >>> walk = qs.walks.Szegedy(jnp.array([[0.9, 0.1], [0.3, 0.7]]))
         >>> round(float(walk.phase_gap()), 4)  # 2 arccos 0.6
         1.8546
     """

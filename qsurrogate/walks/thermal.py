@@ -22,13 +22,26 @@ from qsurrogate.walks.registers import Meter, checked_moves, hermitian
 
 
 class Thermal(NamedTuple):
-    """A chain's record, with an entry for each step."""
+    """A chain's record, with an entry for each step.
 
-    energies: jax.Array  # the reading with which the step began
-    states: jax.Array  # (steps, dimension): the system after that reading
+    Attributes:
+        energies: the reading with which the step began.
+        states: the system after that reading, of shape (steps, dimension).
+        accepted: whether the move was.
+        rounds: of alternating measurements after the first one failed to undo a rejection.
+        failed: whether the rejection was still not undone after `max_rounds`.
+
+    Example:
+        >>> chain = qs.walks.quantum_metropolis(jax.random.key(0), np.diag([-1.0, 1.0]), beta=1.0, n_samples=4000)
+        >>> chain.states.shape, chain.failures
+        ((4000, 2), 0)
+    """
+
+    energies: jax.Array
+    states: jax.Array
     accepted: jax.Array
-    rounds: jax.Array  # of alternating measurements after the first one failed to undo a rejection
-    failed: jax.Array  # whether the rejection was still not undone after `max_rounds`
+    rounds: jax.Array
+    failed: jax.Array
 
     @property
     def failures(self) -> int:
@@ -149,15 +162,21 @@ def quantum_metropolis(
     """Samples exp(−βH). It warns if more than one step in a thousand fails to undo its rejection.
 
     Args:
+        key: a random key.
         hamiltonian: a Hermitian matrix of dimension 256 at most.
+        beta: the inverse temperature.
+        n_samples: the steps that are recorded.
         bits: of the phase estimation; by default it is ideal.
         moves: unitaries to choose from, along with their adjoints. By default X, Y or Z on one qubit.
         burn_in: steps before the first sample, from a random basis state.
         max_rounds: of alternating measurements; by default 2¹⁶ in the ideal limit, where a step then fails with a
             chance below 3e-6, and else 2⁸.
 
+    Returns:
+        The `Thermal` record, whose arrays have a first axis of length `n_samples`.
+
     Example:
-        >>> chain = quantum_metropolis(jax.random.key(0), np.diag([-1.0, 1.0]), beta=1.0, n_samples=4000)
+        >>> chain = qs.walks.quantum_metropolis(jax.random.key(0), np.diag([-1.0, 1.0]), beta=1.0, n_samples=4000)
         >>> bool(abs(chain.energies.mean() + np.tanh(1)) < 0.05)
         True
     """

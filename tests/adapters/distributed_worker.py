@@ -59,9 +59,9 @@ def thinned_energies():
     import numpy as np
 
     import qsurrogate as qs
-    from qsurrogate.vmc import thinning
-    from qsurrogate.vmc.distinct import Distinct
-    from qsurrogate.vmc.local import local_values
+    from qsurrogate.vmc.measuring import thinning
+    from qsurrogate.vmc.measuring.distinct import Distinct
+    from qsurrogate.vmc.measuring.local import local_values
 
     qs.use_devices()
     two = np.random.default_rng(0).normal(size=(3, 8, 8, 8, 8))

@@ -17,9 +17,10 @@ from qsurrogate import chemistry, vmc
 from qsurrogate.errors import InputError
 from qsurrogate.models import Backflow
 from qsurrogate.models.backflow import is_barred
-from qsurrogate.vmc import sectors, thinning
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.local import local_values
+from qsurrogate.vmc.measuring import thinning
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.local import local_values
+from qsurrogate.vmc.stepping import sectors
 
 WATER = [("O", (0.1, 0, 0)), ("H", (0.2, 0.8, 0.6)), ("H", (0, -0.7, 0.65))]
 

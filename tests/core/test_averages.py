@@ -13,8 +13,9 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError
 from qsurrogate.sampling import Batch
-from qsurrogate.vmc import PauliSum, averages, distinct, local
-from qsurrogate.vmc.estimates import estimate
+from qsurrogate.vmc import PauliSum
+from qsurrogate.vmc.measuring import averages, distinct, local
+from qsurrogate.vmc.measuring.estimates import estimate
 
 N = 4
 SPACE, SECTOR = qs.spins.FullSpace(N), qs.Sector(N, 2)

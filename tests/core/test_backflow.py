@@ -13,10 +13,10 @@ from qsurrogate import vmc
 from qsurrogate.errors import InputError
 from qsurrogate.models import Backflow
 from qsurrogate.models.determinants import signed_log_det
-from qsurrogate.vmc import references
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.sectors import known_parities
-from qsurrogate.vmc.tangents import tangent_type
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.tangents import tangent_type
+from qsurrogate.vmc.stepping import references
+from qsurrogate.vmc.stepping.sectors import known_parities
 
 
 @pytest.mark.parametrize("order", [1, 2, 7])

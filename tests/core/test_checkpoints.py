@@ -21,8 +21,8 @@ from helpers import DATA, needs_double
 import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError, SaveError
-from qsurrogate.vmc import checkpoints, identity
-from qsurrogate.vmc.storage import Folder
+from qsurrogate.vmc.saving import checkpoints, identity
+from qsurrogate.vmc.saving.storage import Folder
 
 TERMS = {"X0 X1": 1.0, "Y0 Y1": 1.0, "Z1 Z2": 0.5, "Z3": -0.25, "": 1e3}
 

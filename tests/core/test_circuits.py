@@ -5,8 +5,8 @@ import pytest
 from helpers import close, instance, needs_double, p_value
 
 import qsurrogate as qs
+from qsurrogate._random import categorical
 from qsurrogate.circuits import Simulator, rows
-from qsurrogate.circuits.measurement import draw
 from qsurrogate.proposals import Trotter
 
 
@@ -20,14 +20,14 @@ def test_single_precision_stays_close_at_large_energies():
 def test_draws_reach_entries_that_a_cumulative_sum_would_swallow(key):
     size = 2**18
     row = jnp.full(size, 5e-8, jnp.float32).at[0].set(1)
-    draws = jax.lax.map(lambda key: draw(key, row[None]), jax.random.split(key, 3000))
+    draws = jax.lax.map(lambda key: categorical(key, row[None]), jax.random.split(key, 3000))
     tail = 5e-8 * (size - 1)
     assert p_value(np.asarray(draws) > 0, [1, tail]) > 1e-3
 
 
 def test_draws_follow_a_ragged_row(key):
     row = jax.random.exponential(key, (150,), jnp.float32).at[::7].set(0)
-    assert p_value(draw(jax.random.key(1), jnp.tile(row, (40_000, 1))), row) > 1e-3
+    assert p_value(categorical(jax.random.key(1), jnp.tile(row, (40_000, 1))), row) > 1e-3
 
 
 @pytest.mark.parametrize("entries", [2**25, 2**14], ids=["roomy", "overflowing"])
@@ -41,7 +41,7 @@ def test_the_row_table_returns_what_the_simulator_would(entries, monkeypatch, ke
         starts = jax.random.randint(jax.random.key(step), (8,), 0, 1024)
         outcomes, table = measure(table, key, starts)
         close(table.rows[table.slots[starts]], every[starts], atol=1e-6)
-        np.testing.assert_array_equal(outcomes, draw(key, every[starts]))
+        np.testing.assert_array_equal(outcomes, categorical(key, every[starts]))
     assert measure(table, key, starts)[1].used == table.used
 
 

@@ -11,12 +11,12 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc.batches import Batch
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.estimates import estimate
-from qsurrogate.vmc.local import Table, local_values, tabulated
-from qsurrogate.vmc.optimizers import energy_gradient
-from qsurrogate.vmc.tangents import RBMTangent, Tangent
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.estimates import estimate
+from qsurrogate.vmc.measuring.local import Table, local_values, tabulated
+from qsurrogate.vmc.measuring.tangents import RBMTangent, Tangent
+from qsurrogate.vmc.stepping.batches import Batch
+from qsurrogate.vmc.stepping.optimizers import energy_gradient
 
 TERMS = {"X0 Y1": 0.7, "Z2": -0.4, "Y0 Z1 Y3 X4": 0.3, "X2": 1.1, "Z0 Z4": 0.5, "": 0.2}
 OPERATOR = vmc.PauliSum.of(TERMS, 5)

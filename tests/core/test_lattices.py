@@ -8,7 +8,7 @@ import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.symmetries import Group
-from qsurrogate.vmc.presets import has_sign_rule
+from qsurrogate.vmc.operators.presets import has_sign_rule
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def test_draws_around_peaks_have_the_chances_that_are_stated(key):
     space = qs.Qudits([3, 1, 2, 5])
     peaks = Peaks(space.states()[jnp.array([3, 20, 7])], jnp.array([0.0, -1, -jnp.inf]))
     draws, logs = jax.jit(
-        lambda: (space.index(peaks.draw(key, 20_000, space)), peaks.log_chance(space.states(), space))
+        lambda: (space.index(peaks.sample(key, 20_000, space)), peaks.log_chance(space.states(), space))
     )()
     close(np.exp(logs).sum(), 1, atol=1e-5)
     assert p_value(draws, np.exp(logs)) > 1e-3

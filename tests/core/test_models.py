@@ -10,14 +10,14 @@ from jax.flatten_util import ravel_pytree
 import qsurrogate as qs
 from qsurrogate import vmc
 from qsurrogate.models.wavefunction import Wavefunction
-from qsurrogate.vmc import partners
-from qsurrogate.vmc.batches import Batch, Noise, joined
-from qsurrogate.vmc.distinct import Distinct
-from qsurrogate.vmc.extremes import COUNT, Extremes, patterns
-from qsurrogate.vmc.local import local_values
-from qsurrogate.vmc.optimizers import energy_gradient
-from qsurrogate.vmc.tangents import tangent_type
-from qsurrogate.vmc.watch import Watched
+from qsurrogate.vmc.measuring import partners
+from qsurrogate.vmc.measuring.distinct import Distinct
+from qsurrogate.vmc.measuring.local import local_values
+from qsurrogate.vmc.measuring.tangents import tangent_type
+from qsurrogate.vmc.stepping.batches import Batch, Noise, joined
+from qsurrogate.vmc.stepping.extremes import COUNT, Extremes, patterns
+from qsurrogate.vmc.stepping.optimizers import energy_gradient
+from qsurrogate.vmc.stepping.watch import Watched
 
 TORUS, STRIP = qs.Lattice(2, 4), qs.Lattice(2, 3, triangular=True, periodic=False)
 # The first two solve in the space of parameters, and the rest in that of samples.
@@ -104,7 +104,7 @@ def test_flips_of_equal_spins_and_large_weights(scale):
 
 
 def test_the_model_sees_each_real_partner_once(monkeypatch, key):
-    monkeypatch.setattr("qsurrogate.vmc.distinct._ON_CPU", 1)
+    monkeypatch.setattr("qsurrogate.vmc.measuring.distinct._ON_CPU", 1)
     operator, seen = vmc.heisenberg(40, 0.5), []
     first = operator.space.examples(1)
     others, elements = map(np.asarray, operator.split(jnp.asarray(first))[1:])

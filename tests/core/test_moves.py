@@ -73,7 +73,7 @@ def test_draws_around_peaks_have_the_stated_chances(key):
     peaks = Peaks(space.states()[np.array([3, 200, 77])], jnp.array([0, 2, -jnp.inf], float))
     chances = jnp.exp(peaks.log_chance(space.states()))
     assert chances.sum() == pytest.approx(1, abs=1e-5)
-    assert p_value(space.index(peaks.draw(key, 50_000)), chances) > 1e-3
+    assert p_value(space.index(peaks.sample(key, 50_000)), chances) > 1e-3
 
 
 def test_quick_keys_give_independent_draws(key):

@@ -9,10 +9,11 @@ from helpers import Table, close, needs_double
 
 import qsurrogate as qs
 from qsurrogate import vmc
-from qsurrogate.vmc import attempts, sectors, stopping
-from qsurrogate.vmc.batches import draws
-from qsurrogate.vmc.starts import another_start, rival_guesses
-from qsurrogate.vmc.steps import first_variables
+from qsurrogate.vmc.judging import attempts, stopping
+from qsurrogate.vmc.judging.starts import another_start, rival_guesses
+from qsurrogate.vmc.stepping import sectors
+from qsurrogate.vmc.stepping.batches import next_batches
+from qsurrogate.vmc.stepping.steps import first_variables
 
 N = 4
 STATES = qs.spins.FullSpace(N).states()
@@ -161,7 +162,7 @@ def test_samples_that_move_to_a_partner_have_exact_weights(power, key):
     setup = untabulated(ring(0.3, xy=0.6), target=vmc.Target(power))
     logs = jnp.asarray(np.random.default_rng(1).normal(size=(16, 2)) @ [1.2, 1j]).at[3].set(-30)
     state, totals = vmc.init(key, setup, logs), []
-    for batch, _ in draws(key, setup, state, 400, adapt=False):
+    for batch, _ in next_batches(key, setup, state, 400, adapt=False):
         index = setup.hamiltonian.space.index(batch.distinct.spins)
         places = np.asarray(index)[batch.distinct.places].ravel()
         totals.append(np.bincount(places, np.exp(batch.log_weights).ravel(), 16))

@@ -42,8 +42,11 @@ def elsewhere(tmp_path, monkeypatch):
 @named(sorted(path for path in ROOT.glob("qsurrogate/**/*.py") if ">>>" in path.read_text(encoding="utf-8")))
 @pytest.mark.lenient
 def test_docstrings(path):
-    result = doctest.testmod(importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)))
-    assert result.attempted and not result.failed
+    """With the imports that docs/api.md names, and no others."""
+    exec(blocks(ROOT / "docs/api.md", "python")[0], names := {"__name__": __name__})
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    result = doctest.testmod(module, globs=names, optionflags=doctest.ELLIPSIS)
+    assert result.attempted == path.read_text(encoding="utf-8").count(">>>") and not result.failed
 
 
 @named([page for page in PAGES if blocks(page, "python")])

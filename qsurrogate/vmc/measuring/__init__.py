@@ -1,0 +1,1 @@
+"""From a batch of samples to local values, means, error bars and derivatives."""

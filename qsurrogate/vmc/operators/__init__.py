@@ -1,0 +1,1 @@
+"""Hamiltonians and observables: their matrix elements, their algebra, and exact answers."""

@@ -1,0 +1,1 @@
+"""Checkpoints: what they hold, which run they belong to, and how they reach the disk."""

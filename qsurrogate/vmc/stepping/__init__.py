@@ -1,0 +1,1 @@
+"""One step of training: its setup, its batch, and the change of the parameters."""
