@@ -1,8 +1,9 @@
-"""One 55-layer proposal with dense couplings, against Qulacs, qsim and Aer.
+"""One 55-layer proposal with dense couplings, against Qulacs, qsim and Aer, and in a sector against ffsim.
 
 python benchmarks/circuit.py [qubits ...]
 """
 
+import functools
 import multiprocessing
 import sys
 
@@ -51,6 +52,19 @@ def fresh(n):
     print_row(n, chains, ours, *peers, min(each.values()) / ours, first - times["ours"])
 
 
+def sectors():
+    """The default circuit, of 14 layers."""
+    print_header("qubits, half filled", "states", "ours, ms", "ffsim, ms", "ratio", "compile, s")
+    for m, chains in [(6, 256), (8, 64), (10, 8), (12, 2)]:
+        key, sector = jax.random.key(m), qs.Sector((m, m), (m // 2, m // 2))
+        ising, proposal = qs.Ising.random(key, 2 * m), qs.proposals.Trotter(sector=sector)
+        theirs = fastest_setting(circuit_peers.ffsim_runs(circuit := proposal.circuit(ising)), circuit)
+        ours = functools.partial(qs.propose, key, proposal, ising, sector.random(key, chains))
+        first, times = seconds(ours), race({"ours": ours, "ffsim": functools.partial(theirs, 5)}, 3)
+        each = times["ours"] / chains
+        print_row(2 * m, sector.size, 1e3 * each, 1e3 * times["ffsim"], times["ffsim"] / each, first - times["ours"])
+
+
 def reuse():
     key = jax.random.key(12)
     ising = qs.Ising.random(key, 12)
@@ -78,14 +92,15 @@ def memory(n=24):
 jax.config.update("jax_enable_x64", True)
 
 if __name__ == "__main__":
-    print_machine("qulacs", "qsimcirq", "qiskit-aer")
+    print_machine("qulacs", "qsimcirq", "qiskit-aer", "ffsim")
     sizes = [int(word) for word in sys.argv[1:]]
     if not sizes:
         process = multiprocessing.get_context("spawn").Process(target=memory)
         process.start()
         process.join()
-        reuse()
-        print()
+        for part in (reuse, sectors):
+            part()
+            print()
     print_header("qubits", "chains", "ours, ms", *(f"{name}, ms" for name in PEERS), "ratio", "compile, s")
     for n in sizes or (8, 9, 10, 11, 12, 13, 14, 15, 16, 20):
         fresh(n)

@@ -8,12 +8,16 @@ import functools
 import itertools
 
 import cirq
+import ffsim
 import numpy as np
 import qiskit
 import qiskit_aer
 import qsimcirq
 import qulacs
 from qiskit.circuit.library import DiagonalGate
+from scipy import linalg
+
+import qsurrogate as qs
 
 
 def qulacs_runs(circuit):
@@ -86,3 +90,33 @@ def aer_runs(circuit):
         return lambda start: simulator.run(program(start), shots=1).result().get_counts()
 
     return [build(False), build(True)]
+
+
+def ffsim_runs(circuit):
+    """For two equal groups, as the two spins of fermions. ffsim numbers its orbitals from the other end."""
+    (m, _), electrons = circuit.sector.sites, circuit.sector.down
+    diagonal = np.exp(-1j * np.asarray(circuit.phases.energies(circuit.sector)))
+    gates = [
+        (-2 * share * float(circuit.mixer_angle), (m - 2 - site, m - 1 - site))
+        for site, share in qs.circuits.exchange_gates(m)
+    ]
+    rotation = np.eye(m, dtype=complex)
+    for angle, pair in gates:
+        rotation[list(pair)] = linalg.expm(1j * angle * np.eye(2)[::-1]) @ rotation[list(pair)]
+
+    def at_once(state):
+        return ffsim.apply_orbital_rotation(state, rotation, m, electrons, copy=False)
+
+    def gate_by_gate(state):
+        for angle, pair in gates:
+            state = ffsim.apply_tunneling_interaction(state, angle, pair, m, electrons, copy=False)
+        return state
+
+    def run(mix, start):
+        state = np.zeros(len(diagonal), complex)
+        state[start] = 1
+        for _ in range(circuit.layers):
+            state = mix(state * diagonal)
+        return state
+
+    return [functools.partial(run, mix) for mix in (at_once, gate_by_gate)]

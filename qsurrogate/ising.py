@@ -163,12 +163,11 @@ class Ising(Pytree):
         """E of every configuration of `space`, by default of all 2ⁿ, in the space's order. Of shape (size,)."""
         space = space or FullSpace(self.n)
         space.check_size(2**26, "list", "Use `energy` on the ones you need.")
-        if self.terms or self.n == 1 or not isinstance(space, FullSpace):
+        if self.terms or not (halves := space.halves()):
             index = jnp.arange(space.size, dtype=jnp.int32)
             return jax.lax.map(lambda at: self.energy(space.spins(at)), index, batch_size=2**14)
         # The two halves of the register are listed apart, and meet in one product.
-        cut = self.n // 2
-        high, low = (FullSpace(size).states().astype(self.dtype) for size in (cut, self.n - cut))
+        cut, (high, low) = halves[0].n, (half.states().astype(self.dtype) for half in halves)
         alone_high = self.energy(jnp.pad(high, ((0, 0), (0, self.n - cut))))
         alone_low = self.energy(jnp.pad(low, ((0, 0), (cut, 0))))
         between = (self.couplings[:cut, cut:] + self.couplings[cut:, :cut].T) / 2

@@ -87,6 +87,10 @@ class Space(abc.ABC):
         """Of its configurations."""
         return self.qudits.dtype if self.qudits else jnp.int8
 
+    def halves(self) -> tuple[Space, Space] | None:
+        """Two spaces, of its first sites and of the others, if it is their product."""
+        return None
+
     def packed(self, spins: jax.Array) -> jax.Array:
         """Each configuration in 32-bit words: (batch, n) -> (batch, words)."""
         return self.qudits.packed(spins) if self.qudits else packed(spins)
@@ -126,6 +130,9 @@ class FullSpace(Space):
     @property
     def size(self) -> int:
         return 2**self.n
+
+    def halves(self) -> tuple[Space, Space] | None:
+        return (FullSpace(self.n // 2), FullSpace(self.n - self.n // 2)) if self.n > 1 else None
 
     def _shifts(self, rank: int) -> jax.Array:
         self.check_size()
@@ -193,6 +200,10 @@ class Sector(Space):
         """Each group's sites, and the group as a sector of its own."""
         for stop, size, count in zip(itertools.accumulate(self.sites), self.sites, self.down, strict=True):
             yield slice(stop - size, stop), Sector(size, count)
+
+    def halves(self) -> tuple[Space, Space] | None:
+        cut = len(self.sites) // 2
+        return (Sector(self.sites[:cut], self.down[:cut]), Sector(self.sites[cut:], self.down[cut:])) if cut else None
 
     def binomials(self) -> jax.Array:
         """Entry (i, k) of a single group: the ways to place k down spins to the right of site i."""

@@ -13,12 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._pytree import Pytree
+from qsurrogate.circuits import tiling
 from qsurrogate.circuits.circuit import HOP, Circuit, exchange_gates
 from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector
 
 # Up to this many states, one dense product beats applying a group's gates one by one.
 _DENSE_STATES = 1024
+# Tiles beat both if the group has this many states, and so have the others together, which makes rows long.
+_TILED_STATES = 200
+_TILED_SITES = 32  # beyond this, their stages take too long to compile
 
 
 class Dense(Pytree):
@@ -70,7 +74,34 @@ class Exchanges(Pytree):
         return jax.lax.scan(rotate, state, gates, unroll=2)[0]
 
 
-Factor = Dense | Exchanges
+class Tiles(Pytree):
+    """A factor held as the stages of `tiling`."""
+
+    sources: tuple[jax.Array, ...]  # for each stage (tiles, TILE): where the last one left these states
+    blocks: tuple[jax.Array, ...]  # for each stage (tiles, TILE, TILE)
+    slots: jax.Array  # (size,): where the last stage leaves each state
+
+    @property
+    def size(self) -> int:
+        return len(self.slots)
+
+    def at(self, layer: jax.Array) -> Tiles:
+        """The factor of one layer of a schedule."""
+        return self.replace(blocks=tuple(blocks[layer] for blocks in self.blocks))
+
+    def apply(self, state: jax.Array) -> jax.Array:
+        """Acts on the middle axis of (before, size, after)."""
+
+        def take(rows: jax.Array, places: jax.Array) -> jax.Array:
+            return rows.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        rows = state.swapaxes(0, 1).reshape(self.size, -1)
+        for sources, blocks in zip(self.sources, self.blocks, strict=True):
+            rows = matmul(blocks, take(rows, sources)).reshape(sources.size, -1)
+        return take(rows, self.slots).reshape(self.size, len(state), -1).swapaxes(0, 1)
+
+
+Factor = Dense | Exchanges | Tiles
 
 
 def mixer_factors(circuit: Circuit, dtype: Any, narrow: bool) -> tuple[Factor, ...]:
@@ -82,7 +113,9 @@ def mixer_factors(circuit: Circuit, dtype: Any, narrow: bool) -> tuple[Factor, .
     """
     angle = jnp.asarray(circuit.mixer_angle, dtype)
     if circuit.sector is not None:
-        return tuple(_exchange_factor(group, angle) for _, group in circuit.sector.groups())
+        return tuple(
+            _exchange_factor(group, angle, circuit.space.size // group.size) for _, group in circuit.sector.groups()
+        )
     last = min(4 if circuit.phases.n < 17 else 5, circuit.phases.n) if narrow else 0
     rest = circuit.phases.n - last
     count = max(1, rest // 3 if narrow and rest >= 12 else -(-rest // 3))
@@ -96,20 +129,37 @@ def _rotations(angle: jax.Array, width: int) -> jax.Array:
     return functools.reduce(jnp.kron, [jnp.array([[cos, -sin], [sin, cos]])] * width)
 
 
-def _exchange_factor(group: Sector, angle: jax.Array) -> Factor:
+def _exchange_factor(group: Sector, angle: jax.Array, others: int) -> Factor:
     if group.size == 1:
         return Dense(jnp.ones((*angle.shape, 1, 1), angle.dtype))
     sites, shares = zip(*exchange_gates(group.n), strict=True)
     factor = Exchanges(
         _partners(group), jnp.asarray(sites), jnp.multiply.outer(HOP * angle, jnp.asarray(shares, angle.dtype))
     )
-    if group.size > _DENSE_STATES:
-        return factor
+    if min(group.size, others) >= _TILED_STATES and group.n <= _TILED_SITES:
+        return _tiled(factor, tiling.stages(group))
+    return factor if group.size > _DENSE_STATES else Dense(_applied(factor, jnp.eye(group.size, dtype=angle.dtype)))
 
-    def matrix(angles: jax.Array) -> jax.Array:
-        return factor.replace(angles=angles).apply(jnp.eye(group.size, dtype=angle.dtype)[None])[0]
 
-    return Dense(jnp.vectorize(matrix, signature="(g)->(a,a)")(factor.angles))
+def _applied(factor: Exchanges, columns: jax.Array) -> jax.Array:
+    """The factor times a matrix, for each layer if it is a schedule's."""
+
+    def product(angles: jax.Array) -> jax.Array:
+        return factor.replace(angles=angles).apply(columns[None])[0]
+
+    return jnp.vectorize(product, signature="(g)->(a,b)")(factor.angles)
+
+
+def _tiled(factor: Exchanges, stages: list[tiling.Stage]) -> Tiles:
+    slots, sources, blocks = np.arange(factor.size, dtype=np.int32), [], []
+    for stage in stages:
+        # No gate of the stage leaves a tile, so all tiles can share the columns of one identity.
+        own = factor.replace(bonds=factor.bonds[stage.gates], angles=factor.angles[..., stage.gates])
+        columns = jax.nn.one_hot(stage.slots % tiling.TILE, tiling.TILE, dtype=factor.angles.dtype)
+        blocks.append(_applied(own, columns)[..., stage.states, :])
+        sources.append(jnp.asarray(slots[stage.states]))
+        slots = stage.slots
+    return Tiles(tuple(sources), tuple(blocks), jnp.asarray(slots))
 
 
 def _partners(group: Sector) -> jax.Array:

@@ -39,5 +39,5 @@ def energies_along(ising: Ising, spins: jax.Array) -> jax.Array:
         energy = after_flips(ising, before, after, energy, lambda: ising.energy(after))
         return (number + 1, after, energy), energy
 
-    start = jnp.int32(0), spins[:, 0], jnp.zeros(len(spins), ising.dtype)
+    start: tuple[jax.Array, ...] = jnp.int32(0), spins[:, 0], jnp.zeros(len(spins), ising.dtype)
     return jax.lax.scan(advance, start, spins.swapaxes(0, 1))[1].T

@@ -44,9 +44,11 @@ def qiskit_row(ising, gamma, dt, layers, sector, spins):
         (5, qs.Sector(5, 2), 10),
         (9, qs.Sector((4, 2, 3), (2, 0, 1)), 60),
         (13, qs.Sector(13, 6), 3),
+        (14, qs.Sector((3, 11), (1, 4)), 50),
     ],
 )
-def test_probabilities_match_qiskit(n, sector, starts, key):
+def test_probabilities_match_qiskit(n, sector, starts, key, monkeypatch):
+    monkeypatch.setattr("qsurrogate.circuits.mixers._TILED_STATES", 3)  # so that a small sector has tiles
     ising, proposal = instance(n), Trotter(time=0.9, gamma=0.4, dt=0.3, sector=sector)
     space = proposal.space(n)
     spins = space.random(key, starts)

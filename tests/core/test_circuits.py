@@ -6,8 +6,8 @@ from helpers import close, instance, needs_double, p_value
 
 import qsurrogate as qs
 from qsurrogate._random import categorical
-from qsurrogate.circuits import Simulator, rows
-from qsurrogate.proposals import Trotter
+from qsurrogate.circuits import Simulator, mixers, rows
+from qsurrogate.proposals import Schedule, Trotter
 
 
 @needs_double
@@ -49,3 +49,17 @@ def test_the_row_table_returns_what_the_simulator_would(entries, monkeypatch, ke
 def test_memory_does_not_grow_with_the_chains(n, chains, limit, key):
     compiled = jax.jit(qs.propose).lower(key, Trotter(), instance(n), jnp.ones((chains, n), jnp.int8)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < limit
+
+
+def test_tiles_give_the_values_and_derivatives_of_a_dense_mixer(monkeypatch):
+    sector, ising = qs.Sector((2, 13), (1, 10)), instance(15)
+
+    def rows_and_slopes():
+        def simulate(angles):
+            return Simulator.of(Schedule(angles, sector=sector).circuit(ising), float).probabilities(jnp.array([7]))
+
+        return jax.jit(lambda angles: jax.jvp(simulate, (angles,), (angles**2,)))(jnp.array([0.3, 0.7, 0.5]))
+
+    dense = rows_and_slopes()
+    monkeypatch.setattr(mixers, "_TILED_STATES", 2)
+    close(rows_and_slopes(), dense, atol=1e-12)
