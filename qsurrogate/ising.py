@@ -16,6 +16,8 @@ from qsurrogate.spins import FullSpace, Space
 
 Terms = tuple[tuple[int, ...], ...]
 
+_BATCH = 2**14  # configurations that are listed at a time
+
 
 def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
     """A product in the operands' own precision. A GPU's default of ten bits would bias the chains."""
@@ -163,9 +165,10 @@ class Ising(Pytree):
         """E of every configuration of `space`, by default of all 2ⁿ, in the space's order. Of shape (size,)."""
         space = space or FullSpace(self.n)
         space.check_size(2**26, "list", "Use `energy` on the ones you need.")
-        if self.terms or not (halves := space.halves()):
+        halves = None if self.terms or self.qudits else space.halves()
+        if not halves or max(half.size for half in halves) > _BATCH:
             index = jnp.arange(space.size, dtype=jnp.int32)
-            return jax.lax.map(lambda at: self.energy(space.spins(at)), index, batch_size=2**14)
+            return jax.lax.map(lambda at: self.energy(space.spins(at)), index, batch_size=_BATCH)
         # The two halves of the register are listed apart, and meet in one product.
         cut, (high, low) = halves[0].n, (half.states().astype(self.dtype) for half in halves)
         alone_high = self.energy(jnp.pad(high, ((0, 0), (0, self.n - cut))))

@@ -63,7 +63,7 @@ def _restarted(operator: Any, symmetric: bool, products: int) -> tuple[Any, np.n
 
 
 def _lanczos(apply: Callable[[np.ndarray], np.ndarray], size: int, products: int) -> float:
-    """The eigenvalue of largest modulus, by Lanczos iteration that keeps two vectors and never restarts.
+    """The largest |λ|, by Lanczos iteration that keeps two vectors and never restarts.
 
     ARPACK spends most of its time keeping its vectors orthogonal, and forgets at each restart how it had told a crowd
     of eigenvalues apart. Here eigenvalues come to repeat instead, which does no harm to the extreme ones.
@@ -81,8 +81,9 @@ def _lanczos(apply: Callable[[np.ndarray], np.ndarray], size: int, products: int
                 scipy.linalg.eigh_tridiagonal(diagonal, beside[1:-1], select="i", select_range=(end, end))
                 for end in (0, count - 1)
             )
-            value, weights = max(ends, key=lambda end: abs(end[0][0]))
-            if beside[-1] * abs(weights[-1, 0]) < TOLERANCE:
-                return value[0]
+            moduli, residuals = np.abs([(value[0], beside[-1] * weights[-1, 0]) for value, weights in ends]).T
+            # An end that settles early, such as a lone eigenvalue near −1, may yet be passed by the other.
+            if (moduli + residuals).max() < moduli.max() + TOLERANCE:
+                return moduli.max()
             due = 1.05 * count + 4
     raise np.linalg.LinAlgError("Lanczos iteration did not converge.")

@@ -10,6 +10,10 @@ from qsurrogate.ising import Ising
 MANY_SPINS = 128  # for fewer, one matrix product is as quick
 
 
+def pays(ising: Ising) -> bool:
+    return ising.n >= MANY_SPINS and not ising.qudits
+
+
 def after_flips(
     ising: Ising, before: jax.Array, after: jax.Array, energy: jax.Array, otherwise: Callable[[], jax.Array]
 ) -> jax.Array:
@@ -29,7 +33,7 @@ def after_flips(
 
 def energies_along(ising: Ising, spins: jax.Array) -> jax.Array:
     """E at each step of chains: (chains, steps, n) -> (chains, steps)."""
-    if ising.n < MANY_SPINS:
+    if not pays(ising):
         return jax.lax.map(ising.energy, spins.reshape(-1, ising.n), batch_size=2**12).reshape(spins.shape[:2])
 
     def advance(carry: tuple[jax.Array, ...], after: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
@@ -39,5 +43,6 @@ def energies_along(ising: Ising, spins: jax.Array) -> jax.Array:
         energy = after_flips(ising, before, after, energy, lambda: ising.energy(after))
         return (number + 1, after, energy), energy
 
+    ising = ising.symmetrised()  # A flip reads rows alone, and a gradient should be symmetric.
     start: tuple[jax.Array, ...] = jnp.int32(0), spins[:, 0], jnp.zeros(len(spins), ising.dtype)
     return jax.lax.scan(advance, start, spins.swapaxes(0, 1))[1].T

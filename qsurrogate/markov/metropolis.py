@@ -10,7 +10,7 @@ from qsurrogate._promotion import product
 from qsurrogate._random import accept
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
-from qsurrogate.markov.flips import MANY_SPINS, after_flips
+from qsurrogate.markov.flips import after_flips, pays
 from qsurrogate.proposals import Proposal
 
 
@@ -90,7 +90,7 @@ def _rise(proposal: Proposal, ising: Ising, before: jax.Array, after: jax.Array)
     def difference() -> jax.Array:
         return proposal.tested_energy(ising, after) - proposal.tested_energy(ising, before)
 
-    if proposal.flips_few and ising.n >= MANY_SPINS:
+    if proposal.flips_few and type(proposal).tested_energy is Proposal.tested_energy and pays(ising):
         return after_flips(ising, before, after, jnp.zeros(len(before), ising.dtype), difference)
     return difference()
 

@@ -17,7 +17,8 @@ class Proposal(Pytree):
     A symmetric proposal needs `move` alone. Without a `matrix` of its own, analysis estimates one.
 
     Args:
-        sector: the configurations that the proposal moves among; None for all of them. Every proposal has this keyword.
+        sector: the configurations that the proposal moves among; None for all of them. Every proposal has this keyword,
+            but those that cannot keep to a sector refuse one.
 
     Example:
         >>> class FlipAll(qs.proposals.Proposal):
@@ -29,7 +30,7 @@ class Proposal(Pytree):
 
     sector: Sector | None = static(default=None, kw_only=True)
     takes_sector: ClassVar[bool] = False  # whether a run in a sector gives that sector to the proposal
-    flips_few: ClassVar[bool] = False  # whether it is symmetric, and mostly flips two spins at most
+    flips_few: ClassVar[bool] = False  # whether it mostly flips two spins at most
 
     def space(self, n: int) -> Space:
         return space_of(self.sector, n)

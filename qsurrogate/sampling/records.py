@@ -24,7 +24,7 @@ class Diagnostics(NamedTuple):
         passes: of the network in a sample, on average.
         plain: whether the sampler has handed over, so that a sample holds n/2 plain moves or more.
         plain_moves, bridges: how many of the passes each kind took. Any plain moves mean that holes were noticed.
-        peaks: how many are listed.
+        peaks: how many are listed. With `bridges` above 0, the sampler uses what it learnt.
         restarted: whether the batch followed an abrupt change.
 
     Example:

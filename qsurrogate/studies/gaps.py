@@ -97,7 +97,7 @@ def gap_study(
         sizes: numbers of spins, from 2 to 12.
         instances: of each size.
         builders: by name, functions from a key and a number of spins to a proposal. By default `PROPOSALS`, which are
-            the paper's, by its letters. `PAPER_H` is its Trotter circuit.
+            the paper's A to N as we read them, and our Q and S. `PAPER_H` is its Trotter circuit.
         beta: the inverse temperature.
         callback: called with the name and the size of each part that is done.
 

@@ -194,7 +194,11 @@ def fit_recipe(
         The `qs.Ising` model.
 
     Example:
-        >>> qs.surrogate.fit_recipe(jax.random.key(0), lambda v: v @ jnp.array([1.0, 2.0]), jnp.ones((1, 2))).n
+        >>> model = qs.RBM()
+        >>> variables = model.init(jax.random.key(0), jnp.ones(2))
+        >>> def log_density(spins):
+        ...     return model.apply(variables, spins, method="log_density")
+        >>> qs.surrogate.fit_recipe(jax.random.key(1), log_density, qs.surrogate.rbm_seeds(variables["params"])).n
         2
     """
     spins, values = training_set(key, log_density, seeds, size=size, sector=sector)

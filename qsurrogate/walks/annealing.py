@@ -104,7 +104,8 @@ class Annealed(Reversible):
     `prepare` with the same arguments states that error; at most twice that share of proposals is rejected.
 
     Args:
-        bits, stages: as for `prepare`.
+        bits: of each phase estimation. Unlike `prepare`, it does not choose them for the model.
+        stages: how many inverse temperatures there are, up to 1.
 
     Example:
         >>> qs.markov.transition_matrix(qs.walks.Annealed(), qs.Ising.zeros(2))[0].round(2).tolist()

@@ -137,6 +137,18 @@ def test_iteration_agrees_with_diagonalising(proposal):
     close(1 - markov.gap(proposal, ising), np.sort(np.abs(np.linalg.eigvals(transitions)))[-2], atol=1e-10, rtol=0)
 
 
+@needs_double
+@pytest.mark.parametrize("seed", range(6))
+def test_iteration_weighs_both_ends_of_the_spectrum(seed):
+    """A long path has a crowd of eigenvalues near 1, and a pair of states that mostly swap has a lone one near −1."""
+    rng = np.random.default_rng(seed)
+    bonds = np.append(rng.uniform(0.5, 1, 398), 10 ** rng.uniform(2, 6))
+    flows = np.diag(bonds, 1) + np.diag(bonds, -1) + np.diag([2.0] * 398 + [0, 0])
+    roots = np.sqrt(flows.sum(1))
+    exact = 1 - np.sort(abs(np.linalg.eigvalsh(flows / np.outer(roots, roots))))[-2]
+    close(markov.spectral_gap(flows / flows.sum(1, keepdims=True)), exact, atol=1e-9, rtol=0)
+
+
 def test_iteration_accepts_a_discriminant_of_zero():
     close(qs.walks.Szegedy(np.roll(np.eye(512), 1, 0)).phase_gap(), np.pi)
 

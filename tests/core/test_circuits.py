@@ -63,3 +63,8 @@ def test_tiles_give_the_values_and_derivatives_of_a_dense_mixer(monkeypatch):
     dense = rows_and_slopes()
     monkeypatch.setattr(mixers, "_TILED_STATES", 2)
     close(rows_and_slopes(), dense, atol=1e-12)
+
+
+def test_a_lopsided_sector_is_listed_in_pieces():
+    listing = qs.Ising.energies.lower(qs.Ising.zeros(202), qs.Sector((200, 2), (2, 1)))
+    assert listing.compile().memory_analysis().temp_size_in_bytes < 2**26

@@ -6,7 +6,7 @@ import pytest
 from helpers import close, instance, p_value
 
 import qsurrogate as qs
-from qsurrogate.markov.flips import MANY_SPINS
+from qsurrogate.markov.flips import MANY_SPINS, energies_along
 from qsurrogate.proposals import Exchange, Local, Swap
 
 N = 2 * MANY_SPINS + 4
@@ -30,3 +30,22 @@ def test_an_exchange_picks_every_site_as_often(key):
     for sites in (start < 0, start > 0):
         assert (changed[:, sites].sum(1) == 1).all()
         assert p_value(changed[:, sites].argmax(1), np.ones(sites.sum())) > 1e-3
+
+
+def test_a_subclass_keeps_its_own_test(key):
+    class Untested(Local):
+        def tested_energy(self, ising, spins):
+            return 0 * ising.energy(spins)
+
+    cold = qs.Ising(np.full(N, -50.0), np.zeros((N, N)))
+    assert qs.sample(key, Untested(), cold, start=np.ones((3, N)), n_steps=2).accepted.all()
+
+
+def test_recorded_energies_have_the_gradient_of_the_energy(key):
+    ising = instance(N, scale=0.05)
+    spins = qs.sample(key, Local(), ising, n_chains=3, n_steps=2 * N).spins[:, :9]
+    got, want = (
+        jax.jit(jax.grad(lambda ising, energy=energy: energy(ising, spins).sum()))(ising)
+        for energy in (energies_along, qs.Ising.energy)
+    )
+    close(got.couplings, want.couplings, atol=1e-10)

@@ -21,7 +21,7 @@ class Attempt(NamedTuple):
         first: its first step in the run's history.
         target: the configuration that stands for a sector.
         outcome: "best" so far, the "same" energy as that, or "higher"; empty until it is over.
-        energy: what it reached.
+        energy: the verified one, or the last that it sampled if it was given up.
 
     Example:
         >>> result = qs.vmc.train(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))

@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
         mean: of the samples, with their weights.
         error: one standard error of the mean.
         variance: ⟨O†O⟩ − |⟨O⟩|² in the state.
-        effective_samples: how many independent samples the batch is worth.
+        effective_samples: how many independent samples of ρ would give the same error.
 
     Example:
         >>> setup, key = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()), jax.random.key(0)

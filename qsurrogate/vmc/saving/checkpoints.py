@@ -1,4 +1,4 @@
-"""What a checkpoint holds, and whether a run may resume from it. The format is in docs/training.md."""
+"""What a checkpoint holds, and whether a run may resume from it. The format is in docs/files.md."""
 
 import collections
 import contextlib
@@ -33,7 +33,7 @@ class Saved(NamedTuple):
     Attributes:
         variables: the best that were verified, or the latest if those are lower.
         history: as in `Result`.
-        settings: what the run was given, as plain values.
+        settings: what the run was given. Each is a value, or its fields by their paths.
 
     Example:
         >>> setup = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM())

@@ -34,7 +34,7 @@ class State(NamedTuple):
         caution: scales the step. An undo halves it, and then it is regained.
         power: of |ψ|, that is sampled.
         watched: configurations where a step could make ψ grow unseen.
-        memory: recent amplitudes, by which a large molecule's partners are chosen.
+        memory: recent amplitudes, by which partners are chosen if local energies are thinned; else None.
 
     Example:
         >>> state = qs.vmc.init(jax.random.key(0), qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()))
@@ -60,7 +60,8 @@ class Info(NamedTuple):
         energy, error, variance, effective_samples: as in an `Estimate` of the Hamiltonian.
         distinct: the different configurations in the batch.
         power: of |ψ|, that was sampled.
-        undone: whether the energy showed that the last step went wrong, so that the run went back.
+        undone: whether the run went back a step. It does if the energy leaps, if one sample has most of the weight,
+            or if anything is not finite.
 
     Example:
         >>> setup, key = qs.vmc.Setup.of(qs.vmc.xxz(4, delta=1), qs.RBM()), jax.random.key(0)
