@@ -55,7 +55,7 @@ OFF = {
     "RADII": (0.1,),
     "SCOUT_SHARE": 0,
     "PROGRESS": 0,
-    "MEMORY": 0.6,
+    "END_CORRELATION": 0.6,
     "LOW_ACCEPTANCE": 1 / NEVER,
     "MOST_SWEEPS": 2,
 }

@@ -2,7 +2,7 @@
 
 python benchmarks/proposals.py [part ...]
 
-The parts are exponents, estimates, convergence, profiles, default, tuned and surrogates.
+The parts are exponents, estimates, convergence, profiles, default, tuned, tailored and surrogates.
 """
 
 import sys
@@ -19,6 +19,7 @@ from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.studies import PAPER_H, PROPOSALS, gap_study, paper
 
 KEY = jax.random.key(0)
+PARTS = "exponents estimates convergence profiles default tuned tailored surrogates"
 
 
 def chosen(letters):
@@ -75,16 +76,29 @@ def default():
 
 
 def tuned():
-    start, models = Schedule.ramp(13, normalize=False), [qs.Ising.random(key, 6) for key in jax.random.split(KEY, 48)]
-    schedule = qs.markov.tune(start, models, steps=80)[0]
-    print("13 angles, tuned at n = 6:", " ".join(f"{angle:.3f}" for angle in schedule.angles), "\n")
-    constant = Trotter(time=6.5, gamma=0.42, dt=0.5, normalize=False)
-    proposals = {"H": PAPER_H, "constant": constant, "tuned": schedule}
+    """One schedule and a mixture of four, which serve every instance. Either calls one circuit in a step."""
+    ramp = Schedule.ramp(13, normalize=False)
+    flipping = ramp.replace(angles=ramp.angles.at[-1].add(np.pi / 2))  # Its middle layer also turns every spin over.
+    starts = [one.replace(angles=one.angles.at[:-1:2].multiply(x)) for one in (ramp, flipping) for x in (0.7, 1.1)]
+    proposals = {"H": PAPER_H, "constant": Trotter(time=6.5, gamma=0.42, dt=0.5, normalize=False)}
+    for name, start, n in [("tuned", ramp, 6), ("tuned mixture", qs.markov.Mixture(starts), 7)]:
+        proposals[name] = qs.markov.tune(
+            start, [qs.Ising.random(key, n) for key in jax.random.split(KEY, 48)], steps=60
+        )[0]
     study = gap_study(jax.random.key(1), [6, 8, 10], 50, {name: lambda key, n, p=p: p for name, p in proposals.items()})
-    print_header("n", "H, 55 layers", "constant, 13 layers", "tuned, 13 layers", "ratio of means", "of geometric means")
-    for row, n in enumerate(study.sizes):
-        h, before, after = (study.gaps[name][row] for name in proposals)
-        print_row(n, h.mean(), before.mean(), after.mean(), after.mean() / h.mean(), stats.gmean(after / h))
+    print_header("proposal", *(f"n = {n}" for n in study.sizes), "over H's at 10", "in the geometric mean")
+    for name, gaps in study.gaps.items():
+        h = study.gaps["H"][-1]
+        print_row(name, *gaps.mean(1), gaps[-1].mean() / h.mean(), stats.gmean(gaps[-1] / h))
+
+
+def tailored(count=6):
+    """A schedule tuned to each instance of 10 spins. That needs its whole matrix, so it only shows what is possible."""
+    models, ramp = [qs.Ising.random(key, 10) for key in jax.random.split(KEY, count)], Schedule.ramp(13, False)
+    best = np.array([qs.markov.tune(ramp, [model], steps=40)[1].max() for model in models])
+    h = np.array([qs.markov.gap(PAPER_H, model) for model in models])
+    print_header("instances", "H", "tailored", "ratio of means", "of geometric means")
+    print_row(count, h.mean(), best.mean(), best.mean() / h.mean(), stats.gmean(best / h))
 
 
 def surrogates():
@@ -110,6 +124,6 @@ def surrogates():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine()
-    for part in sys.argv[1:] or ["exponents", "estimates", "convergence", "profiles", "default", "tuned", "surrogates"]:
+    for part in sys.argv[1:] or PARTS.split():
         globals()[part]()
         print()

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
         vmc,
         walks,
     )
+    from qsurrogate._sharding import use_devices
     from qsurrogate.ising import Ising
     from qsurrogate.lattices import Lattice
     from qsurrogate.markov import propose, sample
-    from qsurrogate.markov.sharding import use_devices
     from qsurrogate.models import RBM
     from qsurrogate.qudits import Qudits
     from qsurrogate.sampling import Sampler
@@ -69,7 +69,7 @@ _HOMES = {
     "Sector": "spins",
     "propose": "markov",
     "sample": "markov",
-    "use_devices": "markov.sharding",
+    "use_devices": "_sharding",
 }
 
 

@@ -80,17 +80,24 @@ def spin_array(name: str, value: Any, n: int | None = None) -> jax.Array:
     return spins
 
 
+def site_numbers(sites: Iterable[Any]) -> tuple[int, ...]:
+    sites = tuple(sites)
+    if any(site != int(site) for site in sites):
+        raise InputError(f"Sites have whole numbers, unlike {sites}.")
+    return tuple(map(int, sites))
+
+
 def checked_edges(edges: Iterable[Any], n: int) -> list[tuple[int, ...]]:
-    pairs = [tuple(int(site) for site in edge) for edge in edges]
+    pairs = [site_numbers(edge) for edge in edges]
     for pair in pairs:
         if len(pair) != 2 or pair[0] == pair[1] or min(pair) < 0 or max(pair) >= n:
             raise InputError(f"An edge joins two different sites below {n}, unlike {pair}.")
     return pairs
 
 
-def check_range(name: str, value: Any, **bounds: float) -> None:
-    """A finite number, unless it is None or traced. Bounds are named `above`, `least`, `most` and `below`."""
-    if value is None or (number := concrete(value)) is None:
+def check_range(name: str, value: Any, *, optional: bool = False, **bounds: float) -> None:
+    """A finite number, unless it is traced. Bounds are named `above`, `least`, `most` and `below`."""
+    if (optional and value is None) or (number := concrete(value)) is None:
         return
     tests = {"above": np.greater, "least": np.greater_equal, "most": np.less_equal, "below": np.less}
     real = number.shape == () and number.dtype.kind in "iuf" and np.isfinite(number)

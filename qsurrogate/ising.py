@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array
+from qsurrogate._arrays import matmul
+from qsurrogate._checks import check_count, check_finite, check_shape, concrete, real_array, site_numbers
 from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import random_array
@@ -17,11 +18,6 @@ from qsurrogate.spins import FullSpace, Space
 Terms = tuple[tuple[int, ...], ...]
 
 _BATCH = 2**14  # configurations that are listed at a time
-
-
-def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
-    """A product in the operands' own precision. A GPU's default of ten bits would bias the chains."""
-    return jnp.matmul(left, right, precision="highest")
 
 
 class Ising(Pytree):
@@ -184,7 +180,7 @@ class Ising(Pytree):
 
 
 def checked_terms(terms: Any, n: int) -> Terms:
-    result = tuple(tuple(sorted(int(site) for site in term)) for term in terms)
+    result = tuple(tuple(sorted(site_numbers(term))) for term in terms)
     for term in result:
         if len(term) < 3 or len(set(term)) < len(term) or term[0] < 0 or term[-1] >= n:
             raise InputError(f"Each of `terms` needs three or more distinct sites below {n}, unlike {term}.")

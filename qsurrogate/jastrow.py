@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_finite, check_shape, real_array
 from qsurrogate._pytree import static
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.qudits import Qudits
 from qsurrogate.spins import Space
 

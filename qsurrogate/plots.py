@@ -80,7 +80,7 @@ def scan(points: Sequence[qs.chemistry.ScanPoint], coordinate: str = "", title: 
     top, bottom = figure.axes
     top.plot(values, np.array([point.hartree_fock for point in points], float), ":", color="C1", label="Hartree-Fock")
     top.plot(values, exact, color="black", linewidth=1, label="exact")
-    top.errorbar(values, energies, errors, fmt="o", label="trained RBM")
+    top.errorbar(values, energies, errors, fmt="o", label="trained state")
     top.set_ylabel("energy, hartree")
     top.ticklabel_format(axis="y", useOffset=False)
     top.legend()

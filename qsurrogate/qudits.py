@@ -24,15 +24,15 @@ _LEAST_SPREAD = 0.3  # of a site's level. With a total at either end it would be
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Qudits(Space):
-    """Sites with any number of levels, whose sum may be fixed in each run of sites.
+    """Sites with any number of levels, whose sum may be fixed in each group of sites.
 
     Level k of a site with d levels is the spin d − 1 − 2k, which is twice its Sᶻ. So two levels are +1 and −1, and
     three are 2, 0 and −2. `levels(spins)` gives k.
 
     Args:
         counts: how many levels each site has.
-        total: the sum of the levels k, or None to leave it free. With `sites`, one such for each run.
-        sites: the lengths of the runs.
+        total: the sum of the levels k, or None to leave it free. With `sites`, one such for each group.
+        sites: the lengths of the groups.
 
     Example:
         >>> qs.Qudits([3] * 4, total=4).size  # spin 1 at zero magnetisation
@@ -51,13 +51,13 @@ class Qudits(Space):
         if np.ndim(counts) != 1 or not len(counts):
             raise InputError(f"`counts` must list the levels of each site, as `[3] * 8` does, but is {counts!r}.")
         counts = tuple(check_count("counts", count) for count in np.asarray(counts).tolist())
-        runs = (len(counts),) if sites is None else tuple(check_count("sites", size) for size in np.ravel(sites))
-        totals = tuple(total) if np.ndim(total) else (total,) * len(runs)
-        if sum(runs) != len(counts) or len(totals) != len(runs):
+        groups = (len(counts),) if sites is None else tuple(check_count("sites", size) for size in np.ravel(sites))
+        totals = tuple(total) if np.ndim(total) else (total,) * len(groups)
+        if sum(groups) != len(counts) or len(totals) != len(groups):
             raise InputError(f"`sites` must add up to {len(counts)}, and `total` must have an entry for each of them.")
         totals = tuple(None if total is None else check_count("total", total, minimum=0) for total in totals)
-        vars(self).update(counts=counts, totals=totals, sites=runs, n=len(counts))
-        for where, total in self.runs():
+        vars(self).update(counts=counts, totals=totals, sites=groups, n=len(counts))
+        for where, total in self.group_totals():
             if (total or 0) > (most := self.tops[where].sum()):
                 raise InputError(f"The levels of these sites add up to {most} at most, but `total` is {total}.")
         if max(counts) > MAX_LEVELS:
@@ -83,7 +83,7 @@ class Qudits(Space):
         """Whether each site lies outside every fixed total."""
         return np.repeat([total is None for total in self.totals], self.sites)
 
-    def runs(self) -> Iterator[tuple[slice, int | None]]:
+    def group_totals(self) -> Iterator[tuple[slice, int | None]]:
         for stop, size, total in zip(itertools.accumulate(self.sites), self.sites, self.totals, strict=True):
             yield slice(stop - size, stop), total
 
@@ -106,7 +106,7 @@ class Qudits(Space):
         def excess(tilt: float, where: slice, total: int) -> float:
             return abs((shares(tilt, where) @ levels).sum() - total)
 
-        for where, total in self.runs():
+        for where, total in self.group_totals():
             best = 0 if total is None else optimize.minimize_scalar(excess, None, (-12, 12), (where, total)).x
             parts.append(shares(round(best, 4), where))
         means = (chances := np.vstack(parts)) @ levels
@@ -115,9 +115,9 @@ class Qudits(Space):
 
     @functools.cached_property
     def _ways(self) -> tuple[int, np.ndarray, np.ndarray]:
-        """The size, and entry (i, t): the ways to fill the sites after i if its run has t left. Then also as logs."""
+        """The size, and entry (i, t): the ways to fill the sites after i if its group has t left. Then also as logs."""
         width, size, counts, logs = 1 + max(total or 0 for total in self.totals), 1, [], []
-        for where, total in reversed(list(self.runs())):
+        for where, total in reversed(list(self.group_totals())):
             ways = np.array([size] + [0] * (width - 1), object)
             for top in self.tops[where][::-1].tolist():
                 counts.append(np.minimum(ways, MAX_INDEXED).astype(np.int32))
@@ -135,7 +135,7 @@ class Qudits(Space):
     def _walk(self, table: np.ndarray, none: float, choose: Any, given: jax.Array, carry: jax.Array) -> Any:
         """Site by site, `choose(carry, given, each level's entry of table)` gives the level and the next carry."""
         levels, starts = jnp.arange(max(self.counts), dtype=jnp.int32)[None], np.zeros(self.n, np.int32)
-        for where, total in self.runs():
+        for where, total in self.group_totals():
             starts[where.start] = total or 0
 
         def site(state: tuple[jax.Array, jax.Array], own: tuple[jax.Array, ...]) -> tuple[Any, jax.Array]:
@@ -184,7 +184,7 @@ class Qudits(Space):
         valid = (
             (levels >= 0) & (levels <= _row(self.tops, spins)) & (self.at_levels(levels) == spins.astype(self.dtype))
         )
-        sums = [levels[..., where].sum(-1) == total for where, total in self.runs() if total is not None]
+        sums = [levels[..., where].sum(-1) == total for where, total in self.group_totals() if total is not None]
         return jnp.stack([valid.all(-1), *sums]).all(0)
 
     def _shifts(self) -> np.ndarray:

@@ -22,7 +22,7 @@ from qsurrogate.errors import InputError, TooLargeError
 
 __all__ = ["Constrained", "FullSpace", "Sector", "Space"]
 
-Levels = tuple[Any, Any]  # two numbers, or two tuples with a number for each site
+InputValues = tuple[Any, Any]  # what a model receives for spins +1 and −1: two numbers, or a tuple each by site
 
 MAX_INDEXED = 2**30
 PAULIS = {"I": np.eye(2), "X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
@@ -155,10 +155,10 @@ class FullSpace(Space):
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Sector(Space):
-    """Configurations with a fixed number of −1 spins (bits set, particles) in each run of sites.
+    """Configurations with a fixed number of −1 spins (bits set, particles) in each group of sites.
 
     Args:
-        sites: the length of each run, which is called a group. One number stands for one group.
+        sites: the length of each group, whose sites follow each other. One number stands for one group.
         down: how many spins of each group are −1.
 
     Example:
@@ -263,7 +263,7 @@ class Constrained(Space):
 
     Args:
         base: a `FullSpace`, `Sector` or `qs.Qudits`.
-        copies: the spins form this many equal runs, whose members share a place, as a fermion's directions do.
+        copies: the spins form this many equal groups, whose members share a place, as a fermion's directions do.
 
     Example:
         >>> class FirstUp(qs.spins.Constrained):
@@ -323,19 +323,19 @@ def check_inside(name: str, spins: jax.Array, sector: Sector | None) -> None:
         )
 
 
-def valued(spins: Any, levels: Levels, dtype: Any) -> jax.Array:
+def valued(spins: Any, levels: InputValues, dtype: Any) -> jax.Array:
     """What a model receives for `spins`, on the straight line through its `levels` for spin +1 and for spin −1."""
     middle, slope = _line(levels, jnp.ndim(spins))
     return (middle + slope * jnp.asarray(spins).astype(slope.dtype)).astype(jax.dtypes.canonicalize_dtype(dtype))
 
 
-def from_values(values: jax.Array, levels: Levels, dtype: Any) -> jax.Array:
+def from_values(values: jax.Array, levels: InputValues, dtype: Any) -> jax.Array:
     """The inverse of `valued`."""
     middle, slope = _line(levels, values.ndim)
     return jnp.round((values.astype(slope.dtype) - middle) / slope).astype(dtype)
 
 
-def _line(levels: Levels, rank: int) -> tuple[jax.Array, jax.Array]:
+def _line(levels: InputValues, rank: int) -> tuple[jax.Array, jax.Array]:
     line = np.array([np.add(*levels), np.subtract(*levels)]) / 2
     middle, slope = jnp.asarray(line, jnp.float32 if (line == line.astype(np.float16)).all() else float)
     return jax.lax.broadcast_to_rank(middle, rank), jax.lax.broadcast_to_rank(slope, rank)

@@ -9,22 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._pytree import static
 from qsurrogate._random import random_index
 from qsurrogate.chemistry.fermions import from_tables
 from qsurrogate.errors import InputError
-from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector, packed, unpacked
-from qsurrogate.vmc.measuring.thinning import Thinnable
 from qsurrogate.vmc.operators.base import Operator, shared_settings
 from qsurrogate.vmc.operators.paulis import PauliSum
+from qsurrogate.vmc.operators.thinnable import Thinnable
 
 _SLOTS = 2**18  # that are held at a time
 _NEGLIGIBLE = 1e-3  # of the largest double excitation. What smaller terms add to an energy is of second order
 
 
 @functools.cache
-def _blocks(sector: Sector) -> list[tuple[np.ndarray, np.ndarray]]:
+def _excitation_kinds(sector: Sector) -> list[tuple[np.ndarray, np.ndarray]]:
     """For single excitations of each spin and double ones of each pair: the places that may be left, and be filled.
 
     Places count the sites of a configuration with each spin's occupied ones first.
@@ -45,7 +45,9 @@ def _blocks(sector: Sector) -> list[tuple[np.ndarray, np.ndarray]]:
 @functools.cache
 def _slots(sector: Sector) -> np.ndarray:
     """The places i, j, a and b of every excitation, of shape (4, slots). A single one has i = j and a = b."""
-    rows = [np.hstack([np.repeat(left, len(to), 0), np.tile(to, (len(left), 1))]) for left, to in _blocks(sector)]
+    rows = [
+        np.hstack([np.repeat(left, len(to), 0), np.tile(to, (len(left), 1))]) for left, to in _excitation_kinds(sector)
+    ]
     return np.vstack(rows).T
 
 
@@ -87,7 +89,7 @@ class Electronic(Thinnable):
         return jnp.put_along_axis(places, places, sites.reshape(1, -1), 1, inplace=False)
 
     def _fock(self, fields: jax.Array, spins: jax.Array) -> jax.Array:
-        """Each configuration's one-body matrix in the `mean_fields` of its electrons, of shape (batch, n, m)."""
+        """Each configuration's one-body matrix in the `fock_terms` of its electrons, of shape (batch, n, m)."""
         total = matmul((spins < 0).astype(fields.dtype), fields.reshape(self.n, -1))
         return (self.one_body.reshape(1, -1) + total).reshape(len(spins), self.n, -1)
 
@@ -109,7 +111,7 @@ class Electronic(Thinnable):
         # The electrons that each of the two passes, once the first has moved.
         first = (below[rows, i] + below[rows, a]) % 2 != (i < a).astype(jnp.int32)
         second = ((below[rows, j] + below[rows, b]) % 2 == 1) ^ (j < b) ^ (i < j) ^ (a < j) ^ (i < b) ^ (a < b)
-        elements = jnp.where(single, self._fock(mean_fields(self.two_body), spins)[rows, i, a % m], two)
+        elements = jnp.where(single, self._fock(fock_terms(self.two_body), spins)[rows, i, a % m], two)
         bits = packed(1 - 2 * jnp.eye(self.n, dtype=jnp.int8))
         others = packed(spins)[rows] ^ (bits[i] | bits[j] | bits[a] | bits[b])
         return others, jnp.where(first ^ (second & ~single), -elements, elements)
@@ -127,12 +129,14 @@ class Electronic(Thinnable):
         return jnp.hstack([spins[:, None].astype(jnp.int8), others]), jnp.hstack([diagonal[:, None], elements])
 
     def magnitudes(self) -> tuple[jax.Array, list[jax.Array]]:
-        return mean_fields(self.two_body), list(abs(self._antisymmetric()).astype(jnp.float32).reshape(3, -1))
+        return fock_terms(self.two_body), list(abs(self._antisymmetric()).astype(jnp.float32).reshape(3, -1))
 
     def sizes(self, tables: Any, spins: jax.Array, codes: np.ndarray, factor: Callable[..., jax.Array]) -> jax.Array:
         m, sites, parts = self.n // 2, self._sites(spins), []
         own, fock = jnp.asarray(codes)[sites], abs(self._fock(tables[0], spins)).astype(jnp.float32).ravel()
-        for number, (table, block) in enumerate(zip([fock, fock, *tables[1]], _blocks(self.sector), strict=True)):
+        for number, (table, block) in enumerate(
+            zip([fock, fock, *tables[1]], _excitation_kinds(self.sector), strict=True)
+        ):
             if number < 2:
                 rows = self.n * jnp.arange(len(spins), dtype=jnp.int32)[:, None]
                 start, end = m * (rows + sites[:, block[0][:, 0]]), sites[:, block[1][:, 0]] % m
@@ -151,7 +155,7 @@ class Electronic(Thinnable):
     def flipped_sets(self) -> np.ndarray:
         """Without the negligible terms, so that a geometry given to four decimals keeps its symmetry."""
         m, two, sets = self.n // 2, np.asarray(self.two_body), []
-        bits, fields = np.eye(self.n, dtype=bool), mean_fields(two).reshape(self.n, self.n, m)
+        bits, fields = np.eye(self.n, dtype=bool), fock_terms(two).reshape(self.n, self.n, m)
         distinct = np.ones((m,) * 4, bool) & ~np.eye(m, dtype=bool) & ~np.eye(m, dtype=bool)[:, :, None, None]
         least = _NEGLIGIBLE * abs(two).max(where=distinct[None], initial=0)
         for block, (s, t) in zip(two, ((0, 0), (0, m), (m, m)), strict=True):
@@ -185,7 +189,7 @@ class Electronic(Thinnable):
         return {"constant": self.constant, "one_body": self.one_body, "two_body": self.two_body}
 
 
-def mean_fields(two_body: Any) -> Any:
+def fock_terms(two_body: Any) -> Any:
     """What an electron in each spin orbital adds to the one-body matrices, of shape (2, m, 2, m, m)."""
     xp = jnp if isinstance(two_body, jax.Array) else np
     same = xp.einsum("spqrr->srpq", two_body[::2]) - xp.einsum("sprrq->srpq", two_body[::2])
@@ -195,7 +199,7 @@ def mean_fields(two_body: Any) -> Any:
 
 def diagonal_couplings(two_body: Any) -> Any:
     """The energy of each pair of occupied spin orbitals, of shape (n, n)."""
-    return mean_fields(two_body).diagonal(0, 3, 4).reshape(2 * two_body.shape[1], -1)
+    return fock_terms(two_body).diagonal(0, 3, 4).reshape(2 * two_body.shape[1], -1)
 
 
 def _excite(operator: Electronic, key: jax.Array, spins: jax.Array) -> tuple[jax.Array, None]:

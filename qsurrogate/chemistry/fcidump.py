@@ -44,7 +44,7 @@ def read_fcidump(
         ...     qs.chemistry.read_fcidump(path, constant=0).one_body[0].tolist()
         [[0.0, -1.0], [-1.0, 0.0]]
     """
-    check_range("constant", constant)
+    check_range("constant", constant, optional=True)
     if symmetry not in (None, 4, 8):
         raise InputError(f"`symmetry` must be 4 or 8, but is {symmetry!r}.")
     lines = [line for line in lines_of(path, comments="!#") if line.text]
@@ -60,8 +60,8 @@ def read_fcidump(
     closing = np.flatnonzero(~listing.indices.any(1))
     in_blocks = header.flag("IUHF") or len(closing) > 1
     constant = _constant(listing, closing, 6 if in_blocks else 1, constant)
-    listing, size, spins = _in_blocks(header, listing, closing) if in_blocks else _in_one_list(header, listing)
-    one, two = listing.tables(size, spins, symmetry or (4 if header.shows_complex_orbitals() else None))
+    listing, size, directions = _in_blocks(header, listing, closing) if in_blocks else _in_one_list(header, listing)
+    one, two = listing.tables(size, directions, symmetry or (4 if header.shows_complex_orbitals() else None))
     return Integrals(constant, one, two, header.electrons(size, spin))
 
 

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from qsurrogate._checks import check_count
+from qsurrogate.chemistry.orbitals import LEAN, lowest_determinant
 from qsurrogate.errors import InputError
 from qsurrogate.spins import Sector
 from qsurrogate.vmc import PauliSum
 
-# An RBM starts with a factor exp(−4 LEAN) for each electron moved out of the lowest determinant. Its phase puts
-# double excitations at right angles to that one, so that they reach either sign without passing through zero.
-LEAN = 0.4 + 0.2j
 _DROPPED = 1e-8  # OpenFermion deletes any term that a sum leaves below this
 
 
@@ -125,21 +123,3 @@ def _diagonal(terms: dict[Any, complex], n: int) -> tuple[np.ndarray, np.ndarray
         if word and all(letter == "Z" for _, letter in word):
             (fields if len(word) == 1 else couplings)[sites] = np.real(value)
     return fields, couplings + couplings.T
-
-
-def lowest_determinant(fields: np.ndarray, couplings: np.ndarray, sector: Sector) -> np.ndarray:
-    """The best of several descents on an Ising model. Orbitals may come in any order."""
-    unit = max(abs(fields).max(), abs(couplings).max()) or 1
-    fields, couplings = fields / unit, couplings / unit
-
-    def descend(v: np.ndarray) -> np.ndarray:
-        while True:
-            flips = -2 * v * (fields + couplings @ v)
-            possible = (v[:, None] != v) & (sector.labels[:, None] == sector.labels)
-            changes = np.where(possible, flips[:, None] + flips - 4 * couplings, 0)
-            if changes.min() > -1e-9:
-                return v
-            v[list(np.unravel_index(changes.argmin(), changes.shape))] *= -1
-
-    ends = [descend(v) for v in sector.examples(32)]
-    return min(ends, key=lambda v: round(v @ (fields + couplings @ v / 2), 8))

@@ -8,8 +8,7 @@ import numpy as np
 
 from qsurrogate._checks import check_finite, check_shape
 from qsurrogate.chemistry.electronic import Electronic, diagonal_couplings
-from qsurrogate.chemistry.fermions import LEAN, lowest_determinant
-from qsurrogate.chemistry.orbitals import mean_field
+from qsurrogate.chemistry.orbitals import LEAN, hartree_fock_orbitals, lowest_determinant
 from qsurrogate.errors import InputError, TooLargeError
 from qsurrogate.spins import Sector
 
@@ -82,7 +81,7 @@ class Integrals:
         first = (np.arange(m) < np.array(self.electrons)[:, None]).ravel()
         energy = self.constant + first @ (self.one_body.diagonal(0, 1, 2).ravel() + couplings @ first / 2)
         canonical = self.hartree_fock is not None and abs(energy - self.hartree_fock) < 1e-6
-        orbitals = np.stack([np.eye(m)] * 2) if canonical else mean_field(self.one_body, two, lowest < 0)
+        orbitals = np.stack([np.eye(m)] * 2) if canonical else hartree_fock_orbitals(self.one_body, two, lowest < 0)
         starts: Any = {"guess": jnp.asarray(LEAN * lowest), "orbitals": jnp.asarray(orbitals)}
         return Electronic(
             2 * m, *(jnp.asarray(x, float) for x in (*tables[:2], two)), sector=sector, hermitian=True, **starts

@@ -24,8 +24,8 @@ class Listing(NamedTuple):
     def only(self, kept: np.ndarray) -> Listing:
         return Listing([self.lines[at] for at in np.flatnonzero(kept).tolist()], self.values[kept], self.indices[kept])
 
-    def tables(self, size: int, spins: int, symmetry: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """Those of `Integrals`. With two `spins`, the indices above `size` have spin down."""
+    def tables(self, size: int, directions: int, symmetry: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `Integrals`. With two `directions` of spin, the indices above `size` have spin down."""
         down = self.indices > size
         mixing = (self.indices[:, 1] > 0) & (down[:, ::2] != down[:, 1::2]).any(1)
         self.refuse(mixing & (self.values != 0), "this integral couples opposite spins, which is not supported.")
@@ -38,7 +38,7 @@ class Listing(NamedTuple):
         one[spin[0], *orbital[:2]] = values
         spin, orbital, values = doubles._images(_ORDERS[: symmetry or doubles._symmetry()], size)
         two[spin[0], spin[2], *orbital] = values
-        return (one, two[[0, 0, 1], [0, 1, 1]]) if spins == 2 else (one[[0, 0]], two[0, [0, 0, 0]])
+        return (one, two[[0, 0, 1], [0, 1, 1]]) if directions == 2 else (one[[0, 0]], two[0, [0, 0, 0]])
 
     def _keys(self, orders: np.ndarray) -> np.ndarray:
         """A number that entries share if one of `orders` turns one into the other."""

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import gather, matmul
 from qsurrogate._pytree import Pytree
 from qsurrogate.circuits import tiling
 from qsurrogate.circuits.circuit import HOP, Circuit, exchange_gates
-from qsurrogate.ising import matmul
 from qsurrogate.spins import Sector
 
 # Up to this many states, one dense product beats applying a group's gates one by one.
@@ -67,7 +67,7 @@ class Exchanges(Pytree):
             bond, cos, sin = gate
             partner = self.partners[bond]
             sign = jnp.sign(partner - jnp.arange(self.size, dtype=jnp.int32)).astype(state.dtype)[None, :, None]
-            other = state.at[:, partner].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            other = gather(state, np.s_[:, partner])
             return jnp.where(sign == 0, 1, cos) * state + sign * sin * other, None
 
         gates = (self.bonds, jnp.cos(self.angles), jnp.sin(self.angles))
@@ -78,7 +78,7 @@ class Tiles(Pytree):
     """A factor held as the stages of `tiling`."""
 
     sources: tuple[jax.Array, ...]  # for each stage (tiles, TILE): where the last one left these states
-    blocks: tuple[jax.Array, ...]  # for each stage (tiles, TILE, TILE)
+    matrices: tuple[jax.Array, ...]  # for each stage (tiles, TILE, TILE)
     slots: jax.Array  # (size,): where the last stage leaves each state
 
     @property
@@ -87,18 +87,14 @@ class Tiles(Pytree):
 
     def at(self, layer: jax.Array) -> Tiles:
         """The factor of one layer of a schedule."""
-        return self.replace(blocks=tuple(blocks[layer] for blocks in self.blocks))
+        return self.replace(matrices=tuple(matrices[layer] for matrices in self.matrices))
 
     def apply(self, state: jax.Array) -> jax.Array:
         """Acts on the middle axis of (before, size, after)."""
-
-        def take(rows: jax.Array, places: jax.Array) -> jax.Array:
-            return rows.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
         rows = state.swapaxes(0, 1).reshape(self.size, -1)
-        for sources, blocks in zip(self.sources, self.blocks, strict=True):
-            rows = matmul(blocks, take(rows, sources)).reshape(sources.size, -1)
-        return take(rows, self.slots).reshape(self.size, len(state), -1).swapaxes(0, 1)
+        for sources, matrices in zip(self.sources, self.matrices, strict=True):
+            rows = matmul(matrices, gather(rows, sources)).reshape(sources.size, -1)
+        return gather(rows, self.slots).reshape(self.size, len(state), -1).swapaxes(0, 1)
 
 
 Factor = Dense | Exchanges | Tiles
@@ -151,15 +147,15 @@ def _applied(factor: Exchanges, columns: jax.Array) -> jax.Array:
 
 
 def _tiled(factor: Exchanges, stages: list[tiling.Stage]) -> Tiles:
-    slots, sources, blocks = np.arange(factor.size, dtype=np.int32), [], []
+    slots, sources, matrices = np.arange(factor.size, dtype=np.int32), [], []
     for stage in stages:
         # No gate of the stage leaves a tile, so all tiles can share the columns of one identity.
         own = factor.replace(bonds=factor.bonds[stage.gates], angles=factor.angles[..., stage.gates])
         columns = jax.nn.one_hot(stage.slots % tiling.TILE, tiling.TILE, dtype=factor.angles.dtype)
-        blocks.append(_applied(own, columns)[..., stage.states, :])
+        matrices.append(_applied(own, columns)[..., stage.states, :])
         sources.append(jnp.asarray(slots[stage.states]))
         slots = stage.slots
-    return Tiles(tuple(sources), tuple(blocks), jnp.asarray(slots))
+    return Tiles(tuple(sources), tuple(matrices), jnp.asarray(slots))
 
 
 def _partners(group: Sector) -> jax.Array:

@@ -21,7 +21,7 @@ _IN_FOLDER = ".jobs.sqlite"  # a simulator's journal, beside the checkpoints
 def _backend(name: str, fractional: bool) -> object:
     from qiskit_ibm_runtime import QiskitRuntimeService, fake_provider
 
-    if name.startswith("ibm_"):
+    if _is_real(name):
         try:
             return QiskitRuntimeService().backend(name, use_fractional_gates=fractional)
         except Exception as error:  # Its text may quote the account.
@@ -63,7 +63,7 @@ def proposal(options: argparse.Namespace) -> Iterator[Proposal | None]:
 
 def _journal(options: argparse.Namespace) -> str | None:
     """A simulator's goes with the checkpoints, so that a resumed run knows what it has spent."""
-    if options.journal or options.backend.startswith("ibm_") or options.estimate or not options.checkpoint:
+    if options.journal or _is_real(options.backend) or options.estimate or not options.checkpoint:
         return options.journal
     os.makedirs(options.checkpoint, exist_ok=True)
     return os.path.join(options.checkpoint, _IN_FOLDER)
@@ -96,7 +96,7 @@ def estimate(options: argparse.Namespace, setup: vmc.Setup) -> dict[str, float]:
     from qsurrogate.qiskit.budget import idle_seconds
 
     cost = estimate_run(setup, options.max_steps)
-    if options.estimate and options.mode == "session" and options.backend.startswith("ibm_"):  # None was opened.
+    if options.estimate and options.mode == "session" and _is_real(options.backend):  # None was opened.
         cost = cost._replace(seconds=cost.seconds + idle_seconds(cost.jobs))
     print(
         f"estimate for the whole run: at most {cost.jobs} jobs, {cost.shots} shots and {math.ceil(cost.seconds)} "
@@ -108,7 +108,7 @@ def estimate(options: argparse.Namespace, setup: vmc.Setup) -> dict[str, float]:
     return {"total_" * (name in ("jobs", "shots", "seconds")) + name: value for name, value in figures.items()}
 
 
-def figures(hardware: Any, result: vmc.Result) -> dict[str, Any]:
+def numbers(hardware: Any, result: vmc.Result) -> dict[str, Any]:
     """What the device did. None stands for a share of nothing."""
     found = hardware.usage._asdict() | hardware.report(result.state)._asdict()
     return {name: value if math.isfinite(value) else None for name, value in found.items()}
@@ -119,3 +119,7 @@ def keep_journal(hardware: Any, folder: str) -> None:
     if not (journal := hardware.device.runner.journal).path:
         with contextlib.suppress(sqlite3.Error):  # The shots of a simulator can be made again.
             journal.copy(os.path.join(folder, _IN_FOLDER))
+
+
+def _is_real(backend: str) -> bool:
+    return backend.startswith("ibm_")

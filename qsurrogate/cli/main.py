@@ -15,7 +15,7 @@ NOT_CONVERGED, BAD_INPUT, DEVICE_STOPPED, NOT_SAVED, INTERRUPTED = 1, 2, 3, 4, 1
 def _configure_jax(sharded: bool) -> None:
     import jax
 
-    from qsurrogate.markov.sharding import use_devices
+    from qsurrogate._sharding import use_devices
 
     jax.config.update("jax_enable_x64", True)
     if sharded:

@@ -11,7 +11,7 @@ from qsurrogate.cli.systems import System
 from qsurrogate.errors import InputError
 from qsurrogate.models import RBM, Backflow, ConvNet
 from qsurrogate.proposals import Proposal
-from qsurrogate.vmc.saving.checkpoints import holds_rbm, predates_models
+from qsurrogate.vmc.saving.checkpoints import latest_record
 from qsurrogate.vmc.stepping.setup import GROWTH
 
 _SMALL = 4096  # configurations, up to which the paper's RBM is as good as exact
@@ -33,12 +33,23 @@ def name(options: argparse.Namespace, system: System) -> str:
         return str(options.model)
     if system.fermionic:
         solved = system.molecular and system.hamiltonian.space.size <= _PAPERS
-        return "rbm" if solved or options.alpha is not None or holds_rbm(options.checkpoint) else "backflow"
-    if not lattice or system.hamiltonian.space.size <= _SMALL or predates_models(options.checkpoint):
+        return "rbm" if solved or options.alpha is not None or _holds_rbm(options.checkpoint) else "backflow"
+    if not lattice or system.hamiltonian.space.size <= _SMALL or _predates_models(options.checkpoint):
         return "rbm"
     if options.alpha is not None:
         return "symmetric" if system.symmetric else "rbm"
     return "symmetric" if system.positive and lattice.periodic else "convnet"
+
+
+def _predates_models(folder: str | None) -> bool:
+    """Whether it holds a run that began when the command had the paper's RBM alone."""
+    saved = latest_record(folder)
+    return saved is not None and saved.get("first format", saved["format"]) < 5
+
+
+def _holds_rbm(folder: str | None) -> bool:
+    saved = latest_record(folder)
+    return saved is not None and (_predates_models(folder) or saved["run"].get("model", {}).get("module") == "RBM")
 
 
 def accuracy(options: argparse.Namespace, system: System) -> float:

@@ -62,7 +62,7 @@ def training_bar(options: argparse.Namespace) -> Iterator[Callable[[int, vmc.Inf
         yield advance
 
 
-def figures(result: vmc.Result, variational: float | None, exact: float | None) -> dict[str, Any]:
+def numbers(result: vmc.Result, variational: float | None, exact: float | None) -> dict[str, Any]:
     numbers = {
         "energy": result.energy.mean,
         "error": result.energy.error,

@@ -55,13 +55,13 @@ def main(options: argparse.Namespace) -> bool:
 def _report(
     options: argparse.Namespace, system: systems.System, setup: vmc.Setup, result: vmc.Result, hardware: Any
 ) -> None:
-    device = backends.figures(hardware, result) if hardware else {}
+    device = backends.numbers(hardware, result) if hardware else {}
     variational, exact = vmc.exact_check(setup, result.variables)
     found = _properties(options, system, setup, result) if options.properties else {}
     if options.json:
         output.print_json(
             {"system": system.title, "model": options.model, "seed": options.seed}
-            | output.figures(result, variational, exact)
+            | output.numbers(result, variational, exact)
             | {name: np.asarray(value).tolist() for name, value in found.items()}
             | ({"device": device} if device else {})
         )

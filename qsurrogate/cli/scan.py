@@ -46,7 +46,7 @@ def main(options: argparse.Namespace) -> bool:
     if options.json:
         rows = [
             {name: point.value, "hartree_fock": point.hartree_fock}
-            | output.figures(point.result, point.variational, point.exact)
+            | output.numbers(point.result, point.variational, point.exact)
             for point in points
         ]
         output.print_json({"system": options.system, "seed": options.seed, "points": rows})

@@ -97,7 +97,8 @@ def _on_lattice(options: argparse.Namespace, kind: str, settings: dict[str, Any]
         raise InputError("--sites N is short for --lattice N. Give one of them.")
     lattice = Lattice(settings["sites"]) if options.lattice is None else Lattice.named(options.lattice)
     title = _title(options, settings if options.lattice is None else settings | {"sites": None, "lattice": lattice})
-    hamiltonian = _KINDS[kind][0](lattice, *list(settings.values())[2:])
+    couplings = {name: value for name, value in settings.items() if name not in ("sites", "lattice")}
+    hamiltonian = _KINDS[kind][0](lattice, **couplings)
     if kind == "hubbard":
         return System(title, hamiltonian, False, fermionic=True)
     j2 = settings.get("j2", 0)

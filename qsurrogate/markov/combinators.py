@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, concrete
 from qsurrogate._promotion import promoted
 from qsurrogate._pytree import static
 from qsurrogate._random import accept, categorical, random_index
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import ChainState, step, step_matrix
 from qsurrogate.proposals import Proposal
 from qsurrogate.proposals.base import Reversible
@@ -24,11 +25,13 @@ def when(condition: jax.Array, update: Callable[[Any], Any], state: Any) -> Any:
     return jax.lax.fori_loop(0, jnp.int32(condition), lambda _, state: update(state), state)
 
 
-def _common_sector(parts: Sequence[Proposal]) -> Sector | None:
+def _common_sector(parts: Sequence[Proposal], given: Sector | None) -> Sector | None:
     if not parts or not all(isinstance(part, Proposal) for part in parts):
         raise InputError(f"Expected one or more proposals, but got {parts!r}.")
     if len(sectors := {part.sector for part in parts}) > 1:
         raise InputError(f"Proposals that are combined must share one sector, but these have {sectors}.")
+    if given not in (None, parts[0].sector):
+        raise InputError(f"Give `sector={given}` to each proposal that is combined. They have {parts[0].sector}.")
     return parts[0].sector
 
 
@@ -42,7 +45,7 @@ class _Steps(Reversible):
     parts: Sequence[Proposal]
 
     def __post_init__(self) -> None:
-        self._set(sector=_common_sector(self.parts), parts=tuple(self.parts))
+        self._set(sector=_common_sector(self.parts, self.sector), parts=tuple(self.parts))
 
     def check(self, n: int) -> None:
         for part in self.parts:
@@ -113,7 +116,7 @@ class _Wrapper(Proposal):
     proposal: Proposal
 
     def __post_init__(self) -> None:
-        self._set(sector=_common_sector([self.proposal]))
+        self._set(sector=_common_sector([self.proposal], self.sector))
 
     def check(self, n: int) -> None:
         self.proposal.check(n)

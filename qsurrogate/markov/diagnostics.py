@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import check_shape, real_array
+from qsurrogate._checks import check_finite, check_shape, real_array
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.spins import Sector, space_of
@@ -33,6 +33,7 @@ def effective_sample_size(values: jax.Array) -> jax.Array:
     """
     values = real_array("values", values)
     check_shape("values", values, ("chains", "steps"))
+    check_finite("values", values)
     return _effective_sample_size(values)
 
 
@@ -43,7 +44,7 @@ def _effective_sample_size(values: jax.Array) -> jax.Array:
     covariance = jnp.fft.irfft(jnp.mean(jnp.abs(spectrum) ** 2, axis=0))[:steps]
     pairs = jnp.pad(covariance, (0, steps % 2)).reshape(-1, 2).sum(1)
     time = 2 * jnp.sum(pairs * jnp.cumprod(pairs > 0).astype(pairs.dtype)) / covariance[0] - 1
-    return values.size / jnp.where(time > 1, time, 1)
+    return jnp.where(jnp.isfinite(values).all(), values.size / jnp.where(time > 1, time, 1), jnp.nan)
 
 
 def autocorrelation_time(values: jax.Array) -> jax.Array:

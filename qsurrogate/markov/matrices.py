@@ -8,7 +8,7 @@ from qsurrogate.errors import TooLargeError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import acceptance, check_arguments, step_matrix
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.classical import Choice
+from qsurrogate.proposals.classical import FewTargets
 
 MAX_MATRIX_STATES = 2**13
 
@@ -73,7 +73,7 @@ def sparse_transition_matrix(proposal: Proposal, ising: Ising) -> sparse.csr_arr
         10240
     """
     check_arguments(proposal, ising)
-    if not isinstance(proposal, Choice):
+    if not isinstance(proposal, FewTargets):
         raise TooLargeError(
             f"`{type(proposal).__name__}` has no sparse matrix, and a dense one holds {MAX_MATRIX_STATES} states "
             "at most. Measure `autocorrelation_time` on the chains of `qs.sample` instead."
@@ -86,6 +86,6 @@ def sparse_transition_matrix(proposal: Proposal, ising: Ising) -> sparse.csr_arr
 
 
 @jax.jit
-def _moves(proposal: Choice, ising: Ising) -> tuple[jax.Array, jax.Array]:
+def _moves(proposal: FewTargets, ising: Ising) -> tuple[jax.Array, jax.Array]:
     table, energies = proposal.table(ising.n), ising.energies(proposal.space(ising.n))
     return table, acceptance(energies[table] - energies[:, None])

@@ -15,7 +15,7 @@ from qsurrogate.markov.eigenvalues import SMALL_STATES, TOLERANCE, host_moduli
 from qsurrogate.markov.matrices import MAX_MATRIX_STATES, sparse_transition_matrix, transition_matrix
 from qsurrogate.markov.metropolis import check_arguments
 from qsurrogate.proposals import Proposal
-from qsurrogate.proposals.classical import Choice
+from qsurrogate.proposals.classical import FewTargets
 
 
 def safe_sqrt(values: jax.Array) -> jax.Array:
@@ -95,8 +95,8 @@ def explained_gap(
 ) -> tuple[float, str | None]:
     """The gap for concrete arguments, and the reason if it is zero. `dense` builds T unless that is sparse."""
     space = proposal.space(ising.n)
-    few = space.size > (SMALL_STATES if isinstance(proposal, Choice) else MAX_MATRIX_STATES)
-    transitions: Any = (sparse_transition_matrix if few else dense)(proposal, ising)
+    use_sparse = space.size > (SMALL_STATES if isinstance(proposal, FewTargets) else MAX_MATRIX_STATES)
+    transitions: Any = (sparse_transition_matrix if use_sparse else dense)(proposal, ising)
     value = _host_gap(transitions, -np.asarray(ising.energies(space)))
     rounding = 16 * np.finfo(transitions.dtype).eps
     if value < max(1e3 * TOLERANCE, 64 * rounding) and (reason := recurrence(checked_chain(transitions))[2]):

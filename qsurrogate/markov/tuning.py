@@ -38,7 +38,7 @@ def tune(
         objective: a positive figure to raise.
 
     Returns:
-        The best proposal found, and the geometric mean of `objective` over `models` at each step, of shape (steps,).
+        The best valid proposal found, and the geometric mean of `objective` at each step, of shape (steps,).
 
     Example:
         >>> start = qs.proposals.Schedule.like(qs.proposals.Trotter(time=3.2))
@@ -61,7 +61,18 @@ def tune(
         free, state, score = _improve(proposal, free, state, batch, optimizer, objective)
         scores.append(float(score))
     check_finite("objective", scores[0])
-    return _with(proposal, visited[np.nanargmax(scores)]), np.array(scores)
+    best_first = (_with(proposal, visited[step]) for step in np.argsort(np.negative(scores), kind="stable"))
+    return next(filter(_is_valid, best_first), proposal), np.array(scores)
+
+
+def _is_valid(tree: Any) -> bool:
+    """Whether each proposal in it passes its own checks. The ascent knows no bounds, such as γ ≤ 1."""
+    if not isinstance(tree, Proposal):
+        return not isinstance(tree, tuple) or all(map(_is_valid, tree))
+    try:
+        return all(map(_is_valid, vars(tree.replace()).values()))
+    except InputError:
+        return False
 
 
 @functools.cache

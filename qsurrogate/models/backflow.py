@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
-from qsurrogate.ising import matmul
 from qsurrogate.models.determinants import signed_log_det
 
 COLLECTION = "reference"

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count
 from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
-from qsurrogate.ising import matmul
 from qsurrogate.lattices import Lattice
 from qsurrogate.models.phases import phased
 from qsurrogate.models.rbm import visible_units

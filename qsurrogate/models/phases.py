@@ -1,4 +1,4 @@
-"""A fixed phase exp(i Σ φᵢvᵢ), such as Marshall's sign, that our symmetric models carry among their variables.
+"""A fixed phase exp(i Σ θᵢvᵢ), such as Marshall's sign, that our symmetric models carry among their variables.
 
 Tied or real weights cannot hold it. It is not trained, so derivatives leave it out and stay real.
 """
@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from qsurrogate.ising import matmul
+from qsurrogate._arrays import matmul
 
 COLLECTION = "sign_rule"
 

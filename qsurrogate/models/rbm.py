@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._random import random_array
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.ising import matmul
 from qsurrogate.models.phases import phased
 from qsurrogate.symmetries import Group
 

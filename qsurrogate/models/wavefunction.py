@@ -16,7 +16,7 @@ from qsurrogate.models import phases
 from qsurrogate.models.backflow import Backflow
 from qsurrogate.models.convnet import ConvNet
 from qsurrogate.models.rbm import RBM, visible_units
-from qsurrogate.spins import Levels, Space, valued
+from qsurrogate.spins import InputValues, Space, valued
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _is_key(leaf: Any) -> bool:
     return any(jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in jax.tree.leaves(leaf))
 
 
-def input_type(model: Any, variables: Any, space: Space, levels: Levels) -> Any:
+def input_type(model: Any, variables: Any, space: Space, levels: InputValues) -> Any:
     """What the model is given: a plain function integers, and a module floats, unless only integers suit it.
 
     Levels beyond two are integers wherever they can be, as in NetKet.
@@ -120,7 +120,7 @@ class Wavefunction(Pytree):
 
     variables: Any
     model: Any = static()
-    levels: Levels = static(default=(1, -1))
+    levels: InputValues = static(default=(1, -1))
     dtype: Any = static(default=jnp.float32)
 
     @classmethod
@@ -164,7 +164,7 @@ class Bound:
     """log_psi(variables, spins) of a model, with the form of its input. Equal ones share their compiled code."""
 
     model: Any
-    levels: Levels
+    levels: InputValues
     dtype: Any
 
     def wavefunction(self, variables: Any) -> Wavefunction:

@@ -90,7 +90,7 @@ def _local_energies(
 
     psi = Wavefunction(variables, Plain(log_psi), dtype=None)
     if rbm:
-        psi = Wavefunction(variables, rbm, spaces.levels(hilbert))
+        psi = Wavefunction(variables, rbm, spaces.input_values(hilbert))
     distinct = Distinct.of(spaces.to_spins(hilbert, states), source.operator.space)
     logs, values = local_values(source.operator, psi, distinct)
     return _as(values[distinct.places], common_type(source.dtype, logs)).reshape(x.shape[:-1])

@@ -64,7 +64,7 @@ def operator(source: Any) -> Operator:
         >>> round(qs.vmc.exact_energy(qs.netket.operator(heisenberg)), 4)
         -8.0
     """
-    space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)
+    space, levels = _checked_space(source := _plain(source)), spaces.input_values(source.hilbert)
     if traced(source):  # Its terms cannot be read, but its connections can be differentiated.
         known = isinstance(source, nk.operator.IsingJax) or None
         return Wrapped(space.n, space, jax_operator(source), sector=space.sector, levels=levels, hermitian=known)
@@ -75,7 +75,7 @@ def operator(source: Any) -> Operator:
 
 def unconstrained(source: Any) -> Operator:
     """With the connections that leave a constraint, which NetKet follows too."""
-    space, levels = _checked_space(source := _plain(source)), spaces.levels(source.hilbert)
+    space, levels = _checked_space(source := _plain(source)), spaces.input_values(source.hilbert)
     if traced(source) or spaces.unconstrained(source.hilbert).qudits or not (terms := _few_site_terms(source)):
         known = None if traced(source) else bool(source.is_hermitian)
         return Wrapped(

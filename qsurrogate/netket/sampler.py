@@ -10,8 +10,8 @@ import netket as nk
 
 from qsurrogate._checks import check_count, traced
 from qsurrogate._host import own_errors
+from qsurrogate._sharding import on_mesh, shard
 from qsurrogate.errors import InputError
-from qsurrogate.markov.sharding import on_mesh, shard
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.netket import spaces
 from qsurrogate.netket.rule import SurrogateRule
@@ -74,7 +74,7 @@ class SurrogateSampler(nk.sampler.MetropolisSampler):
 
     def _psi(self, machine: Any, parameters: Any) -> Wavefunction:
         model = _Chunked(machine, self.chunk_size)
-        return Wavefunction(on_mesh(parameters), model, spaces.levels(self.hilbert), self.dtype)
+        return Wavefunction(on_mesh(parameters), model, spaces.input_values(self.hilbert), self.dtype)
 
     def init_state(self, machine: Any, parameters: Any, seed: Any = None) -> SurrogateState:
         return _init(self, self._psi(machine, parameters), nk.jax.PRNGKey(seed))

@@ -15,7 +15,7 @@ from netket.hilbert.constraint import ExtraConstraint, SumConstraint, SumOnParti
 from qsurrogate._random import standard_key
 from qsurrogate.errors import UnsupportedHilbertError
 from qsurrogate.qudits import MAX_LEVELS, Qudits
-from qsurrogate.spins import Constrained, FullSpace, Levels, Sector, Space, from_values, valued
+from qsurrogate.spins import Constrained, FullSpace, InputValues, Sector, Space, from_values, valued
 
 
 def factors(hilbert: Any) -> list[Any]:
@@ -51,7 +51,7 @@ def _ladder(part: Any) -> tuple[float, float]:
 
 
 @functools.cache
-def levels(hilbert: Any) -> Levels:
+def input_values(hilbert: Any) -> InputValues:
     pairs = []
     for part in factors(hilbert):
         first, step = _ladder(part)
@@ -62,14 +62,14 @@ def levels(hilbert: Any) -> Levels:
 
 
 def to_spins(hilbert: Any, states: jax.Array) -> jax.Array:
-    return from_values(jnp.asarray(states), levels(hilbert), space(hilbert).dtype)
+    return from_values(jnp.asarray(states), input_values(hilbert), space(hilbert).dtype)
 
 
 def to_states(hilbert: Any, spins: jax.Array, dtype: Any = None) -> jax.Array:
     """By default in a type that holds all of its values."""
     whole = all(float(value).is_integer() for part in factors(hilbert) for value in _ladder(part))
     small = max(abs(np.asarray(part.local_states, float)).max() for part in factors(hilbert)) < 127
-    return valued(spins, levels(hilbert), dtype or ((jnp.int8 if small else jnp.int32) if whole else float))
+    return valued(spins, input_values(hilbert), dtype or ((jnp.int8 if small else jnp.int32) if whole else float))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _sums(part: Any) -> Any:
     return sums if type(sums) in (SumConstraint, SumOnPartitionConstraint) else None
 
 
-def _runs(part: Any) -> Iterator[tuple[int, int | None]]:
+def _groups(part: Any) -> Iterator[tuple[int, int | None]]:
     """The length of each, and the sum of its levels."""
     (first, step), sums = _ladder(part), _sums(part)
     if sums is None:
@@ -125,7 +125,7 @@ def space(hilbert: Any) -> Space:
 @functools.cache
 def _space(hilbert: Any) -> Space:
     parts, counts = factors(hilbert), _counts(hilbert)
-    sites, totals = zip(*itertools.chain.from_iterable(map(_runs, parts)), strict=True)
+    sites, totals = zip(*itertools.chain.from_iterable(map(_groups, parts)), strict=True)
     base = unconstrained(hilbert)
     if set(totals) != {None}:
         base = Sector(sites, totals) if set(counts) == {2} and None not in totals else Qudits(counts, totals, sites)

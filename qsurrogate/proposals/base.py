@@ -1,5 +1,6 @@
 """The interface that every proposal shares."""
 
+import numbers
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -31,6 +32,11 @@ class Proposal(Pytree):
     sector: Sector | None = static(default=None, kw_only=True)
     takes_sector: ClassVar[bool] = False  # whether a run in a sector gives that sector to the proposal
     flips_few: ClassVar[bool] = False  # whether it mostly flips two spins at most
+
+    def _make_real(self, *names: str) -> None:
+        """Turns whole numbers in these fields into floats, since `tune` takes an integer for a count."""
+        fields = {name: getattr(self, name) for name in names}
+        self._set(**jax.tree.map(lambda leaf: float(leaf) if isinstance(leaf, numbers.Integral) else leaf, fields))
 
     def space(self, n: int) -> Space:
         return space_of(self.sector, n)

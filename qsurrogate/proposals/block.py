@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count
 from qsurrogate._pytree import static
 from qsurrogate._random import random_array, random_index
 from qsurrogate.circuits import Simulator
 from qsurrogate.circuits.simulator import check_simulable
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
-from qsurrogate.proposals.base import Pooled, Proposal
+from qsurrogate.ising import Ising
+from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.levels import OnLevels
 from qsurrogate.proposals.trotter import Layered
 from qsurrogate.spins import FullSpace, Sector, Space
 
-WHOLE_CIRCUIT_STATES = 2**9  # beyond this, simulating the whole circuit costs more than the rest of a training step
-_SIZE = 8
+DEFAULT_SIZE = 8
 
 
 class Block(Proposal):
@@ -42,7 +42,9 @@ class Block(Proposal):
     """
 
     trotter: Layered
-    size: int = static(default=_SIZE)
+    size: int = static(default=DEFAULT_SIZE)
+
+    takes_sector = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.trotter, Layered):
@@ -86,14 +88,14 @@ class LevelBlock(OnLevels):
     size: int = static()
 
     def _kinds(self) -> list[tuple[list[slice], Space]]:
-        """The runs of each kind, and the states of its block. Half of the sites may be all that can take part."""
+        """The groups of each kind, and the states of its block. Half of the sites may be all that can take part."""
         qudits, parts = self.qudits, []
-        runs = [(where, total, int(qudits.tops[where].sum())) for where, total in qudits.runs() if total]
-        runs = [run for run in runs if run[1] < run[2] and run[0].stop - run[0].start > 1]
-        for where, total, most in runs:
-            sites = max(2, min(self.size // len(runs), (where.stop - where.start) // 2))
+        groups = [(where, total, int(qudits.tops[where].sum())) for where, total in qudits.group_totals() if total]
+        groups = [group for group in groups if group[1] < group[2] and group[0].stop - group[0].start > 1]
+        for where, total, most in groups:
+            sites = max(2, min(self.size // len(groups), (where.stop - where.start) // 2))
             parts.append((sites := min(sites, most), int(np.clip(sites // 2, sites - most + total, total))))
-        bound = [([run[0] for run in runs], Sector(*zip(*parts, strict=True)))] if runs else []
+        bound = [([group[0] for group in groups], Sector(*zip(*parts, strict=True)))] if groups else []
         count = min(self.size, -(-int(qudits.free.sum()) // 2))
         return [*bound, *[([], FullSpace(count))] * bool(count)]
 
@@ -155,29 +157,3 @@ def _measured(
     phases = jax.vmap(lambda *model: trotter.circuit(Ising(*model).astype(jnp.float32)).phases)(fields, couplings)
     circuit = trotter.circuit(Ising.zeros(starts.shape[1])).replace(phases=phases)
     return circuit.space.spins(Simulator.of(circuit).measure(key, circuit.space.index(starts))).astype(starts.dtype)
-
-
-def sized(proposal: Proposal, space: Space, block_size: int | None, alone: bool) -> Proposal:
-    """Gives a circuit the sector and, if it is simulated, a `Block` if that is asked for or the space is large."""
-    n, sector = space.n, space.sector
-    if space.qudits:
-        trotter, size = (proposal.trotter, proposal.size) if isinstance(proposal, Block) else (proposal, _SIZE)
-        if not isinstance(trotter, Layered):
-            raise InputError(
-                "On sites with many levels, or with a total on only some of them, the proposal must be a simulated "
-                f"`Trotter`, `Schedule` or `Block`, but is a {type(proposal).__name__}."
-            )
-        return LevelBlock(trotter, size if block_size is None else block_size, qudits=space.qudits)
-    if getattr(proposal, "takes_sector", False):
-        proposal = proposal.replace(sector=proposal.sector or sector)
-    if isinstance(proposal, Pooled):
-        return proposal.for_sampler(block_size, alone)
-    if not isinstance(proposal, Layered):
-        if block_size is not None:
-            raise InputError("`block_size` applies to a circuit only. Leave it out.")
-        return proposal
-    if block_size is None and space.size > WHOLE_CIRCUIT_STATES:
-        block_size = max(_SIZE, 2 * len(sector.sites) if sector else 0)
-    if block_size is None or check_count("block_size", block_size) >= n:
-        return proposal
-    return Block(proposal, block_size)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._checks import spin_array
+from qsurrogate._checks import check_count, spin_array
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import random_array, random_index
@@ -22,7 +22,7 @@ def flipped(spins: jax.Array, *sites: jax.Array) -> jax.Array:
     return jnp.where(hit, -spins, spins)
 
 
-class Choice(Proposal):
+class FewTargets(Proposal):
     """A uniform choice among a few targets, so that its matrices are sparse."""
 
     def targets(self, spins: jax.Array) -> jax.Array:
@@ -39,7 +39,7 @@ class Choice(Proposal):
         return jnp.zeros((len(table),) * 2).at[jnp.arange(len(table))[:, None], table].add(1 / table.shape[1])
 
 
-class Local(Choice, Unconstrained):
+class Local(FewTargets, Unconstrained):
     """The paper's proposal A: flip one spin.
 
     Example:
@@ -56,7 +56,7 @@ class Local(Choice, Unconstrained):
         return product(spins[None], flip_masks(np.arange(len(spins))[:, None], len(spins)))
 
 
-class PairFlip(Choice, Unconstrained):
+class PairFlip(FewTargets, Unconstrained):
     """Flip two different spins. That conserves the parity of the number of down spins, so it is not ergodic.
 
     Example:
@@ -138,11 +138,11 @@ def _running_counts(marks: jax.Array) -> jax.Array:
     return marks @ jnp.triu(jnp.ones((n, n), jnp.float32)) if n <= 256 else jnp.cumsum(marks, 1)
 
 
-class Swap(Choice):
+class Swap(FewTargets):
     """Swap the contents of two random sites, which may be the same one.
 
     Args:
-        copies: the spins form this many equal runs, and the swap is made in all at once. With one copy it is the
+        copies: the spins form this many equal groups, and the swap is made in all at once. With one copy it is the
             paper's pair exchange. With one for each spin direction, it exchanges whatever two orbitals hold. That
             connects states which a ban on double occupancy would otherwise keep apart.
 
@@ -155,13 +155,16 @@ class Swap(Choice):
 
     flips_few = True
 
+    def __post_init__(self) -> None:
+        check_count("copies", self.copies)
+
     def _swapped(self, spins: jax.Array, pair: jax.Array) -> jax.Array:
         n = len(spins)
         if n % self.copies or (self.sector and any(size % (n // self.copies) for size in self.sector.sites)):
-            raise InputError(f"{self.copies} equal runs do not fit {self.sector or f'{n} spins'}.")
-        runs = spins.reshape(self.copies, -1)
-        i, j = jnp.divmod(pair, runs.shape[1])
-        return runs.at[:, i].set(runs[:, j]).at[:, j].set(runs[:, i]).ravel()
+            raise InputError(f"{self.copies} equal groups do not fit {self.sector or f'{n} spins'}.")
+        groups = spins.reshape(self.copies, -1)
+        i, j = jnp.divmod(pair, groups.shape[1])
+        return groups.at[:, i].set(groups[:, j]).at[:, j].set(groups[:, i]).ravel()
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         pairs = random_index(key, spins.shape[:1], (ising.n // self.copies) ** 2)
@@ -171,7 +174,7 @@ class Swap(Choice):
         return jax.vmap(self._swapped, (None, 0))(spins, jnp.arange((len(spins) // self.copies) ** 2))
 
 
-class Jump(Choice):
+class Jump(FewTargets):
     """Multiply the configuration by a random mask; stay if that leaves the sector.
 
     Args:

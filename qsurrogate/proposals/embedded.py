@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, check_finite, check_range, check_shape, concrete
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import accept, random_array
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Reversible, Unconstrained
 
 
@@ -44,6 +45,7 @@ class HMC(Unconstrained, Reversible):
         super().__post_init__()
         check_range("step", self.step, above=0)
         check_range("sharpness", self.sharpness, least=0)
+        self._make_real("step", "sharpness")
         check_count("leaps", self.leaps)
         check_count("draws", self.draws)
         if self.covariance is not None:

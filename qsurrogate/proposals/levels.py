@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._pytree import static
 from qsurrogate._random import hashed, random_array, random_index
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
-from qsurrogate.proposals.schedules import shift_schedule
 from qsurrogate.proposals.sweep import Sweep, along, decided
+from qsurrogate.proposals.sweep_order import shift_schedule
 from qsurrogate.qudits import Qudits
 
 _FEW_LEVELS = 16  # up to here, a choice among a site's wells is quicker than a lookup, which a CPU cannot vectorise
@@ -62,13 +63,13 @@ class OnLevels(Proposal):
 
 
 class Shift(OnLevels):
-    """A shift of a random site, with a random other site of its run if that has a total."""
+    """A shift of a random site, with a random other site of its group if that has a total."""
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         qudits, (first_key, second_key, shift_key) = self.qudits, jax.random.split(key, 3)
         first = random_index(first_key, spins.shape[:1], qudits.n)
-        runs = np.array([(where.start, where.stop - where.start) for where, _ in qudits.runs()], np.int32)
-        start, length = jnp.asarray(runs.repeat(qudits.sites, 0))[first].T
+        groups = np.array([(where.start, where.stop - where.start) for where, _ in qudits.group_totals()], np.int32)
+        start, length = jnp.asarray(groups.repeat(qudits.sites, 0))[first].T
         second = (
             start + (first - start + 1 + random_index(second_key, first.shape, jnp.maximum(length - 1, 1))) % length
         )

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, check_range, check_shape
 from qsurrogate._promotion import product
 from qsurrogate._pytree import static
 from qsurrogate._random import categorical, random_index
 from qsurrogate.circuits.circuit import HOP, exchange_gates
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
 from qsurrogate.proposals.classical import Jump, Local
 from qsurrogate.proposals.trotter import strength
@@ -139,6 +140,7 @@ class Quench(_Evolution):
     def __post_init__(self) -> None:
         check_range("time", self.time, above=0)
         check_range("gamma", self.gamma, least=0, most=1)
+        self._make_real("time", "gamma")
 
     def _nodes(self, size: int) -> tuple[jax.Array, jax.Array]:
         return jnp.full(1, self.gamma, float), jnp.full((1, 1), self.time, float)
@@ -169,12 +171,13 @@ class RandomQuench(_Evolution):
     n_times: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        for name, bounds in (("gammas", {"least": 0, "most": 1}), ("times", {"least": 0})):
+        for name, most in (("gammas", 1), ("times", np.inf)):
             check_shape(name, jnp.asarray(ends := getattr(self, name)), (2,))
-            check_range(name, ends[0], **bounds)
-            check_range(name, ends[1], **bounds)
+            for end in ends:
+                check_range(name, end, least=0, most=most)
         if check_count("n_gammas", self.n_gammas) > 32:
             raise InputError(f"`n_gammas` may be 32 at most, but is {self.n_gammas}.")
+        self._make_real("gammas", "times")
         check_count("n_times", 1 if self.n_times is None else self.n_times)
 
     def _nodes(self, size: int) -> tuple[jax.Array, jax.Array]:

@@ -8,14 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count
 from qsurrogate._promotion import promoted
 from qsurrogate._pytree import static
 from qsurrogate._random import hashed
 from qsurrogate.errors import InputError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Proposal
-from qsurrogate.proposals.schedules import exchange_schedule, flip_schedule
+from qsurrogate.proposals.sweep_order import exchange_schedule, flip_schedule
 from qsurrogate.spins import Sector
 
 CIRCUIT_SWEEPS = 3  # on either side of a circuit, by default. They widen the gap, and cost little beside it.
@@ -83,6 +84,7 @@ class Sweep(Proposal):
 
     @staticmethod
     def _applied(v: jax.Array, block: jax.Array, changes: jax.Array) -> jax.Array:
+        """Adds each move's change to its first site, and takes it from its second."""
         signs = jnp.array([1, -1], v.dtype)[None, : block.shape[1], None]
         return v.at[block].add(signs * changes[:, None], mode="promise_in_bounds")
 
@@ -131,6 +133,10 @@ class Sweep(Proposal):
 
 
 def decided(between: jax.Array, hurdles: jax.Array, twice: jax.Array) -> jax.Array:
+    """The change that each move of a block makes, of shape (moves, chains).
+
+    `between` (moves, moves) couples the moves, and `hurdles` is noise plus the rise of E by each move alone.
+    """
     return (_decide if jax.default_backend() == "cpu" else _decide_unrolled)(between, hurdles, twice)
 
 

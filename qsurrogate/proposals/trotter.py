@@ -87,7 +87,7 @@ class Trotter(Layered):
             raise InputError("`time` and `dt` fix the number of layers, so they cannot be traced.")
         check_shape("gamma", self.gamma, ())
         check_finite("Trotter", {"time": self.time, "gamma": self.gamma, "dt": self.dt})
-        self._set(time=float(self.time), dt=float(self.dt))
+        self._set(time=float(self.time), dt=float(self.dt))._make_real("gamma")
         if self.dt <= 0 or self.time / self.dt <= 0.5:
             raise InputError(f"time={self.time} and dt={self.dt} give no layer. Choose 0 < dt ≤ time.")
         if self.time / self.dt > MAX_LAYERS:
@@ -165,3 +165,12 @@ class Schedule(Layered):
         whole = jnp.concatenate([self.angles, self.angles[-2::-1]])[: 2 * len(self.angles) - 1]
         phases = ising.scaled(strength(ising, self.normalize))
         return Circuit(phases, whole[::2], len(self.angles), self.sector, whole[1::2])
+
+
+class GivenCircuit(Layered):
+    """The simulation of a circuit that is given."""
+
+    own: Circuit
+
+    def circuit(self, ising: Ising) -> Circuit:
+        return self.own

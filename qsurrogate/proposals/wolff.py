@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._random import random_array, random_index
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Unconstrained
 
 

@@ -38,7 +38,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            check_range(name, value, least=0)
+            check_range(name, value, least=0, optional=True)
 
 
 class Usage(NamedTuple):
@@ -64,6 +64,8 @@ def idle_seconds(jobs: int) -> float:
 
 
 class Account:
+    """Reserves and settles a journal's charges against a `Budget`."""
+
     def __init__(self, mode: Any, journal: Journal, budget: Budget) -> None:
         from qiskit_ibm_runtime import Batch, Session
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from qsurrogate.circuits import Circuit
 from qsurrogate.ising import Ising
-from qsurrogate.proposals.trotter import Layered
+from qsurrogate.proposals.trotter import GivenCircuit
 from qsurrogate.qiskit import allowance
 from qsurrogate.qiskit.blocks import Blocks
 from qsurrogate.qiskit.budget import idle_seconds, job_seconds, needed_seconds
@@ -47,6 +47,7 @@ class Estimate(NamedTuple):
 
 
 def of_chains(device: Device, blocks: Blocks, ising: Ising, n_chains: int, n_steps: int) -> Estimate:
+    """Rehearses `qs.sample` on a simulator without noise, and counts its jobs."""
     space, key, size = space_of(blocks.sector, blocks.n), jax.random.key(0), blocks.sites.shape[1]
     if space.size > _REHEARSED_STATES if size == blocks.n else size > _REHEARSED_SITES:
         return _total(device, blocks, [n_chains * device.shots] * n_steps)
@@ -64,6 +65,7 @@ def of_chains(device: Device, blocks: Blocks, ising: Ising, n_chains: int, n_ste
 
 
 def of_run(device: Device, blocks: Blocks, shots: int, demand: int, steps: int) -> Estimate:
+    """The jobs that an allowance of `shots` sends in `steps` steps."""
     plan = allowance.periods(shots, demand, len(blocks.sites), blocks.most_starts())
     return _total(device, blocks, [period.rows * period.shots for period in plan if period.first < steps])
 
@@ -81,6 +83,7 @@ def _total(device: Device, blocks: Blocks, sizes: list[int]) -> Estimate:
 
 
 def _in_blocks(blocks: Blocks) -> Any:
+    """A function from a seed and starts to ideal outcomes."""
     totals, states = np.cumsum(blocks.ideal(), 2), np.asarray(FullSpace(size := blocks.sites.shape[1]).states())
 
     def outcomes(seed: int, starts: np.ndarray) -> np.ndarray:
@@ -91,6 +94,7 @@ def _in_blocks(blocks: Blocks) -> Any:
 
 
 def _whole(device: Device, blocks: Blocks) -> Any:
+    """The same for one block of all spins, with only the couplings that the device's circuit keeps."""
     first, second = np.array(device.program(blocks.circuit).template.shape.pairs, int).reshape(-1, 2).T
     kept, phases = np.zeros((blocks.n,) * 2), blocks.circuit.phases
     kept[first, second] = kept[second, first] = 1
@@ -104,19 +108,10 @@ def _whole(device: Device, blocks: Blocks) -> Any:
     return outcomes
 
 
-class Fixed(Layered):
-    """The simulation of a circuit that is given."""
-
-    own: Circuit
-
-    def circuit(self, ising: Ising) -> Circuit:
-        return self.own
-
-
 @jax.jit
 def _several(key: jax.Array, spins: jax.Array, circuit: Circuit) -> jax.Array:
     """Outcomes for starts that repeat, with the circuit run once for each distinct one where its rows fit."""
-    proposal, ising = Fixed(circuit, sector=circuit.sector), circuit.phases
+    proposal, ising = GivenCircuit(circuit, sector=circuit.sector), circuit.phases
 
     def some(memory: Any, part: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         return proposal.move(part[0], ising, part[1], memory)[::-1]

@@ -56,6 +56,7 @@ class Device:
         self._probes = functools.cache(self._probe)
 
     def __repr__(self) -> str:
+        """It names pools in the journal, so a change loses paid shots."""
         return (
             f"Device({self.runner.backend.name}, native={self.native}, shots={self.shots}, twirl={self.runner.twirl})"
         )
@@ -109,10 +110,10 @@ class Device:
         program, twirl, spins = self.program(blocks.circuit), self.runner.twirl, lot.starts[:, 1:]
         circuit = blocks.circuit.replace(phases=jax.tree.map(lambda x: x[lot.starts[:, 0]], blocks.circuit.phases))
         # Random signs make misreading symmetric. It follows the circuit, so as much is put before it too.
-        lots = _stratified(np.random.default_rng(lot.seed), lot.starts) if twirl else np.ones((2, *spins.shape))
-        signs = np.where(lots[0] < 0.5, -1, 1)
+        uniforms = _stratified(np.random.default_rng(lot.seed), lot.starts) if twirl else np.ones((2, *spins.shape))
+        signs = np.where(uniforms[0] < 0.5, -1, 1)
         for errors, fresh in self._readout_errors(tuple(program.qubits), new) if twirl else [(np.zeros(1), True)]:
-            values = program.template.values(circuit, np.where(lots[1] < errors, -spins, spins), signs)
+            values = program.template.values(circuit, np.where(uniforms[1] < errors, -spins, spins), signs)
             request = Request(program.circuit, values, lot.shots, lot.seed, program.gate_seconds)
             name = self.runner.name(request, repr(program.template.shape))
             # Shots that were bought under an earlier measurement stay good.
@@ -137,7 +138,7 @@ class Device:
 
 def _stratified(rng: np.random.Generator, starts: np.ndarray) -> Any:
     """Two uniform numbers for each spin, spread evenly over the rows that share a start."""
-    lots, (_, groups) = rng.random((2, *starts[:, 1:].shape)), np.unique(starts, axis=0, return_inverse=True)
+    uniforms, (_, groups) = rng.random((2, *starts[:, 1:].shape)), np.unique(starts, axis=0, return_inverse=True)
     for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
-        lots[:, rows] = (rng.random(lots[:, rows].shape).argsort(1) + lots[:, rows]) / len(rows)
-    return lots
+        uniforms[:, rows] = (rng.random(uniforms[:, rows].shape).argsort(1) + uniforms[:, rows]) / len(rows)
+    return uniforms

@@ -1,7 +1,8 @@
 """Proposals that run on a quantum device."""
 
+import functools
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +13,17 @@ from qsurrogate._checks import check_count, traced
 from qsurrogate._host import callback
 from qsurrogate._pytree import static
 from qsurrogate._random import seed_of
+from qsurrogate._sharding import device_count
 from qsurrogate.circuits import Circuit
 from qsurrogate.errors import InputError
 from qsurrogate.ising import Ising
 from qsurrogate.markov.chains import check_length
-from qsurrogate.markov.sharding import device_count
 from qsurrogate.proposals import Trotter
 from qsurrogate.proposals.base import Pooled, Progress
-from qsurrogate.proposals.trotter import Layered
-from qsurrogate.qiskit import allowance, costs
+from qsurrogate.proposals.trotter import GivenCircuit, Layered
+from qsurrogate.qiskit import costs, serving
 from qsurrogate.qiskit.blocks import Blocks
 from qsurrogate.qiskit.budget import Budget, Usage
-from qsurrogate.qiskit.chains import job_seed, run_ahead
 from qsurrogate.qiskit.costs import Estimate
 from qsurrogate.qiskit.design import Choice, designed
 from qsurrogate.qiskit.device import Device
@@ -32,22 +32,11 @@ from qsurrogate.qiskit.journal import Journal
 from qsurrogate.qiskit.pool import MAX_SHOTS
 from qsurrogate.qiskit.report import Report, report
 from qsurrogate.qiskit.service import backend_of, service_of
-from qsurrogate.qiskit.supply import Need, Supply
 from qsurrogate.spins import FullSpace, Sector
 
 DEFAULT_JOURNAL = "qsurrogate-jobs.sqlite"
 DEFAULT_SECONDS = 600
 RUN_SHOTS = 200_000  # about 90 seconds
-_KEPT_POOLS = 64
-
-
-class _Memory(NamedTuple):
-    first: jax.Array  # the seed of the first move, which names the pool of a fixed model
-    row: jax.Array  # of the latest move in the journal, or −1
-    steps: jax.Array  # in all
-    left: jax.Array
-    progress: Progress | None = None
-    means: jax.Array | None = None
 
 
 class Hardware(Pooled):
@@ -100,15 +89,13 @@ class Hardware(Pooled):
             raise InputError(f"`proposal` must be a `qs.proposals.Trotter` or `Schedule`, but is {proposal!r}.")
         if couplings not in ("all", "native"):
             raise InputError(f'`couplings` must be "all" or "native", but is {couplings!r}.')
-        if budget is not None and not isinstance(budget, Budget):
-            raise InputError(f"`budget` must be a `qs.qiskit.Budget`, but is {budget!r}.")
         if check_count("shots", shots) > 10**5:
             raise InputError(f"`shots` may be 100000 at most, but is {shots}.")
         if run_shots is not None and check_count("run_shots", run_shots) > MAX_SHOTS:
             raise InputError(f"`run_shots` may be {MAX_SHOTS} at most, but is {run_shots}.")
         choice = Choice(_checked_size(block_size), shorten=False, sparing=False)
         real = service_of(backend_of(backend)) is not None
-        budget = budget or Budget(seconds=DEFAULT_SECONDS if real else None)
+        budget = Budget(seconds=DEFAULT_SECONDS if real else None) if budget is None else _checked_budget(budget)
         runner = Runner(backend, Journal(journal or (DEFAULT_JOURNAL if real else None)), budget, twirl)
         return cls(
             proposal,
@@ -126,7 +113,7 @@ class Hardware(Pooled):
 
     def set_budget(self, budget: Budget) -> None:
         """Replaces the `Budget` of this proposal and of its copies."""
-        self.device.runner.account.budget = budget
+        self.device.runner.account.budget = _checked_budget(budget)
 
     takes_sector = True
 
@@ -188,58 +175,27 @@ class Hardware(Pooled):
         if state is not None:
             if not (progress := getattr(getattr(state, "sampler", None), "progress", None)):
                 raise InputError("`state` must be the `qs.vmc.State` of a run whose proposal is on a device.")
-            latest = self._name(progress.name), state.sampler.ising
+            latest = serving.run_name(self.device, progress.name), state.sampler.ising
         return report(self.device, *latest) if latest else Report()
 
-    def _name(self, words: Any) -> str:
-        return f"{np.asarray(words, '<u4').tobytes().hex()} {self.device!r}"
-
     def chains(self, key: jax.Array, ising: Ising, start: jax.Array, n_steps: int) -> Any:
-        seed, spins, device = job_seed(key), np.asarray(start), self.device
-        circuit = jax.device_get(self._circuit(ising))
-        need = Need(self._name(seed), circuit, self.choice, None, None, len(spins) * n_steps)
-        with device.lock:
-            supply, device.latest = Supply(device, need, seed, spins), (need.run, ising)
-            record, accepted = run_ahead(key, supply.blocks, pool := supply.new_pool(), ising, spins, n_steps)
-            moved = int((np.diff(record, axis=1, prepend=spins[:, None]) != 0).any(2).sum())
-            (journal := device.runner.journal).put_move(supply.number, 0, b"", -1, b"")
-            journal.accept(journal.proposed(supply.number, 0, pool.used.total()), moved)
-        return record, accepted
+        return serving.chains(
+            self.device, self.choice, jax.device_get(self._circuit(ising)), key, ising, start, n_steps
+        )
 
-    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> _Memory:
-        return _Memory(jnp.zeros(2, jnp.uint32), jnp.int32(-1), jnp.int32(n_steps), jnp.int32(n_steps))
+    def prepare(self, ising: Ising, n_chains: int, n_steps: int) -> serving.Memory:
+        return serving.Memory(jnp.zeros(2, jnp.uint32), jnp.int32(-1), jnp.int32(n_steps), jnp.int32(n_steps))
 
-    def in_run(self, memory: _Memory, progress: Progress, means: jax.Array) -> _Memory:
+    def in_run(self, memory: serving.Memory, progress: Progress, means: jax.Array) -> serving.Memory:
         return memory._replace(progress=progress, means=means)
 
     def move(self, key: jax.Array, ising: Ising, spins: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
         seed = seed_of(key)
         memory = memory._replace(first=jnp.where(memory.first.any(), memory.first, seed))
         models = jax.lax.stop_gradient((self._circuit(ising), ising))
-        ends, row = callback(self._on_host, (spins.astype(jnp.int8), jnp.int32(-1)), seed, memory, *models)
+        on_host = functools.partial(serving.move, self.device, self.choice, self.run_shots)
+        ends, row = callback(on_host, (spins.astype(jnp.int8), jnp.int32(-1)), seed, memory, *models)
         return ends.astype(spins.dtype), memory._replace(row=row, left=jnp.maximum(memory.left - 1, 1))
-
-    def _on_host(self, unmoved: Any, seed: np.ndarray, memory: Any, circuit: Circuit, ising: Ising) -> Any:
-        device, progress, sparing, left = self.device, memory.progress, self.choice.sparing, int(memory.left)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(circuit)):
-            return unmoved
-        spins = unmoved[0]
-        step, demand = max(0, int(progress.step)) if progress else 0, len(spins) * int(memory.steps)
-        era, following = allowance.era(step, sparing) if progress else (None, 1)
-        name = self._name(progress.name if progress else memory.first)
-        need = Need(name, circuit, self.choice, self.run_shots if sparing else None, era, demand, memory.means)
-        angles = [
-            np.asarray(x).tobytes() for x in jax.tree.leaves(circuit.replace(phases=None) if progress else circuit)
-        ]
-        with device.lock:
-            device.latest = name, jax.tree.map(np.array, ising)
-            if sparing and progress.resting:
-                return unmoved
-            supply = device.supplies.pop(label := (name, need.setting(), era, *angles), None)
-            supply = supply or Supply(device, need, seed, spins)
-            device.supplies = dict([*device.supplies.items()][1 - _KEPT_POOLS :]) | {label: supply}
-            ends, row = supply.move(seed, spins, step, left, len(spins) * left + demand * (following - step - 1))
-        return ends, np.int32(row)
 
     def observe(self, memory: Any, before: jax.Array, after: jax.Array) -> None:
         def on_host(count: np.ndarray, row: np.ndarray) -> np.ndarray:
@@ -259,7 +215,7 @@ class Hardware(Pooled):
             )
         circuit, sites = self._circuit(ising).replace(layers=design.circuit.layers), design.sites
         if sites.shape[1] == ising.n:
-            return costs.Fixed(circuit, sector=self.sector).matrix(ising)
+            return GivenCircuit(circuit, sector=self.sector).matrix(ising)
         states = self.space(ising.n).states()
         total = jnp.zeros((), ising.dtype)
         for block, part in zip(sites, Blocks.of(circuit, sites).ideal(), strict=True):
@@ -268,11 +224,18 @@ class Hardware(Pooled):
         return total / len(sites)
 
 
+def _checked_budget(budget: Budget) -> Budget:
+    if not isinstance(budget, Budget):
+        raise InputError(f"`budget` must be a `qs.qiskit.Budget`, but is {budget!r}.")
+    return budget
+
+
 def _checked_size(block_size: int | None) -> int | None:
     return None if block_size is None else check_count("block_size", block_size, minimum=2)
 
 
 def _untraced(proposal: Layered) -> Layered:
+    """With ones for its angles, where only the circuit's shape is needed."""
     return jax.tree.map(lambda leaf: np.ones(np.shape(leaf)), proposal)
 
 

@@ -46,16 +46,16 @@ class Pool:
                 self.used[start] += 1
         return outcomes, served
 
-    def serve(self, seeds: np.random.Generator, starts: np.ndarray, moves_left: int) -> np.ndarray:
+    def serve(self, rng: np.random.Generator, starts: np.ndarray, moves_left: int) -> np.ndarray:
         """An outcome for every start, with one job for all that have no shot left."""
         outcomes, served = self.take(starts, np.ones(len(starts), bool))
         while not served.all():
-            self.buy(self.needed(seeds, starts[~served], moves_left))
+            self.buy(self.needed(rng, starts[~served], moves_left))
             more, newly = self.take(starts, ~served)
             outcomes[newly], served = more[newly], served | newly
         return outcomes
 
-    def needed(self, seeds: np.random.Generator, waiting: np.ndarray, moves_left: int) -> Lot:
+    def needed(self, rng: np.random.Generator, waiting: np.ndarray, moves_left: int) -> Lot:
         """What serves the `waiting` starts and doubles the stock of popular ones, if all chains have `moves_left`."""
         queue = collections.Counter(row.tobytes() for row in waiting)
         scale = min(2, 1.5 * moves_left / max(1, self.used.total()))
@@ -66,13 +66,13 @@ class Pool:
             if start in queue or ((known or self.used[start] >= self.shots) and stock < demand / 2):
                 count = min(max(demand - stock, self.shots * queue[start] / 2, queue[start]), moves_left)
                 rows += [start] * math.ceil(count / self.shots)
-        return _lot(seeds, rows[: MAX_SHOTS // self.shots], self.shots)
+        return _lot(rng, rows[: MAX_SHOTS // self.shots], self.shots)
 
-    def levelling(self, seeds: np.random.Generator, count: int, shots: int) -> Lot:
+    def levelling(self, rng: np.random.Generator, count: int, shots: int) -> Lot:
         """`count` rows of `shots`, each for the start that then has the least."""
         heapq.heapify(stocks := [(len(self.stock[start]), start) for start in self.every])
         rows = [heapq.heapreplace(stocks, (stocks[0][0] + shots, stocks[0][1]))[1] for _ in range(count)]
-        return _lot(seeds, rows, shots)
+        return _lot(rng, rows, shots)
 
     def buy(self, lot: Lot) -> None:
         lot, outcomes = self.fire(lot)
@@ -85,5 +85,5 @@ class Pool:
             shuffler.shuffle(self.stock[start])
 
 
-def _lot(seeds: np.random.Generator, rows: list[bytes], shots: int) -> Lot:
-    return Lot(int(seeds.integers(2**31)), np.frombuffer(b"".join(rows), np.int16).reshape(len(rows), -1), shots)
+def _lot(rng: np.random.Generator, rows: list[bytes], shots: int) -> Lot:
+    return Lot(int(rng.integers(2**31)), np.frombuffer(b"".join(rows), np.int16).reshape(len(rows), -1), shots)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate import markov
-from qsurrogate.ising import Ising, matmul
+from qsurrogate._arrays import matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals import Sweep
 from qsurrogate.qiskit.blocks import Blocks
 from qsurrogate.qiskit.device import Device

@@ -29,6 +29,7 @@ class Need(NamedTuple):
     means: Any = None  # of the spins
 
     def setting(self) -> str:
+        """It names pools in the journal, so a change loses paid shots."""
         circuit = self.circuit
         return repr((circuit.phases.n, circuit.sector, circuit.layers, *self.choice, self.run_shots, self.era is None))
 
@@ -46,6 +47,15 @@ def _starts(stored: bytes, size: int) -> np.ndarray:
 
 
 class Supply:
+    """The shots of one run and era."""
+
+    lots: list[Lot]  # those in the journal, then new ones
+    bought: int  # how many of them are in the pool
+    period: int  # the latest that is stocked, or −1
+    made: int  # the chains' moves in that period
+    count: int  # of the draws from the pool
+    given: dict[bytes, list[tuple[int, np.ndarray, np.ndarray]]]  # by seed: each draw's number, starts and outcomes
+
     def __init__(self, device: Device, need: Need, seed: np.ndarray, spins: np.ndarray) -> None:
         """Takes the journal's circuit if it has one, whatever φ is by now. `seed` and `spins` are the first move's."""
         self.device, self.journal = device, device.runner.journal
@@ -111,8 +121,8 @@ class Supply:
             moves_left: that this pool is likely to serve.
         """
         pool, self.pool = self.pool or self._rebuilt(), None  # After a failure it is rebuilt.
-        name, lots, count = seed.astype("<u4").tobytes(), np.random.default_rng([*seed, 1]), len(self.blocks.sites)
-        chains, numbers, period = np.arange(len(spins)), lots.integers(count, size=len(spins)), self.period
+        name, rng, count = seed.astype("<u4").tobytes(), np.random.default_rng([*seed, 1]), len(self.blocks.sites)
+        chains, numbers, period = np.arange(len(spins)), rng.integers(count, size=len(spins)), self.period
         if self.sparing:
             if name in self.given:
                 numbers = self.given[name][0][1][: len(spins), 0]
@@ -121,7 +131,7 @@ class Supply:
                 made = self.made * (period == self.period)
                 owed = self.periods[period].due(step) - made if self.periods else 0
                 numbers = (made + chains[: max(0, -(-owed // turns))]) % count
-            chains = lots.permutation(chains)[: len(numbers)]
+            chains = rng.permutation(chains)[: len(numbers)]
         spins, row = spins.copy(), -1
         if len(chains):
             starts = self.blocks.starts(spins[chains], numbers)
@@ -135,6 +145,7 @@ class Supply:
         return spins, row
 
     def _again(self, seed: bytes, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The shots that this seed was given before, and which starts they serve."""
         earlier = Pool(self._fire, 0)
         for _, origins, outcomes in reversed(self.given.get(seed, ())):
             for origin, outcome in zip(origins[::-1], outcomes[::-1], strict=True):
@@ -142,21 +153,20 @@ class Supply:
         return earlier.take(starts, np.full(len(starts), seed in self.given))
 
     def _serve(self, pool: Pool, seed: bytes, period: int, starts: np.ndarray, moves_left: int) -> np.ndarray:
-        seeds = np.random.default_rng(np.frombuffer(seed, "<u4"))
+        rng = np.random.default_rng(np.frombuffer(seed, "<u4"))
         while self.period < period:
             self.period, self.made = self.period + 1, 0
-            pool.buy(pool.levelling(seeds, self.periods[self.period].rows, self.periods[self.period].shots))
+            pool.buy(pool.levelling(rng, self.periods[self.period].rows, self.periods[self.period].shots))
         self.made += len(starts) * (seed not in self.given)
         ends, moving = starts.copy(), self.blocks.can_move(starts)
-        ends[moving] = pool.serve(seeds, starts[moving], moves_left)
+        ends[moving] = pool.serve(rng, starts[moving], moves_left)
         self.given[seed].append((self.count, starts, ends))
         self.count += 1
         return ends
 
     def _rebuilt(self) -> Pool:
         pool = self.new_pool()
-        self.count = 0
-        self.given: dict[bytes, list[tuple[int, np.ndarray, np.ndarray]]] = collections.defaultdict(list)  # by seed
+        self.count, self.given = 0, collections.defaultdict(list)
         for seed, period, stored in self.journal.moves(self.number):
             self._serve(pool, seed, period, starts := _starts(stored, self.blocks.sites.shape[1]), len(starts))
         return pool

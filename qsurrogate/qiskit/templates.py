@@ -21,7 +21,7 @@ Edges = tuple[tuple[int, ...], ...]
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """Everything about a circuit but its angles.
+    """Everything about a circuit but its angles. Its repr names jobs in the journal, so a change loses paid shots.
 
     Attributes:
         edges: the pairs that get a coupling gate. With None all pairs do, through `parity_network` on a line.
@@ -58,7 +58,11 @@ class Shape:
 
 
 class Template:
-    """The circuit of a `Shape`. Bit i of its register "spins" is site i."""
+    """The circuit of a `Shape`. Bit i of its register is site i.
+
+    Of its parameters, "start" prepares a spin, "field", "coupling" and "term" are the Ising layer, "turn" reverses an
+    `rzz`, and "sign" twirls an exchange.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self.shape, n = shape, shape.n

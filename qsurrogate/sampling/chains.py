@@ -7,21 +7,24 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate import markov
+from qsurrogate._sharding import on_each_device, shard
 from qsurrogate.markov.combinators import when
-from qsurrogate.markov.sharding import on_each_device, shard
 from qsurrogate.sampling.moves import Guide, Moves
 
 LogDensity = Callable[[jax.Array], jax.Array]
+PLAIN, BRIDGE, RUN = range(3)  # the kinds of move
 
 
-class Chains(NamedTuple):
+class Positions(NamedTuple):
+    """Where each chain stands, with the log of its target there."""
+
     spins: jax.Array  # (chains, n)
     log_density: jax.Array  # (chains,)
 
-    def where(self, chosen: jax.Array, other: Chains) -> Chains:
+    def where(self, chosen: jax.Array, other: Positions) -> Positions:
         """These rows where `chosen`, and else the other's."""
         spins = jnp.where(chosen[:, None], self.spins, other.spins)
-        return Chains(shard(spins), shard(jnp.where(chosen, self.log_density, other.log_density)))
+        return Positions(shard(spins), shard(jnp.where(chosen, self.log_density, other.log_density)))
 
 
 class Rates(NamedTuple):
@@ -48,15 +51,17 @@ class Tally(NamedTuple):
 
 
 class Walker(NamedTuple):
-    chains: Chains
+    """What `walk` carries from one pass to the next."""
+
+    chains: Positions
     tally: Tally
     memory: Any  # the proposal's, with one entry for each device
-    before: Chains  # the chains before their last move
-    offered: Chains  # and what it proposed
+    before: Positions  # the chains before their last move
+    offered: Positions  # and what it proposed
     estimates: jax.Array  # of log Σφ, from the last bridge; NaN if there was none
 
     @classmethod
-    def at(cls, chains: Chains, tally: Tally | None = None, memory: Any = None) -> Walker:
+    def at(cls, chains: Positions, tally: Tally | None = None, memory: Any = None) -> Walker:
         count = len(chains.spins)
         return cls(chains, tally or Tally.zeros(count), memory, chains, chains, jnp.full(count, jnp.nan, jnp.float32))
 
@@ -86,22 +91,24 @@ def walk(
 
         def excursion(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             state = markov.ChainState(carry[0], jax.tree.map(lambda leaf: leaf[0], carry[2]))
-            (spins, memory), correction, estimates = moves.excursion(key, guide, state, kind == 1, proposing)
+            (spins, memory), correction, estimates = moves.excursion(key, guide, state, kind == BRIDGE, proposing)
             memory = jax.tree.map(lambda leaf: leaf[None], memory)
-            return spins, correction, memory, jnp.where(kind == 1, estimates, carry[3])
+            return spins, correction, memory, jnp.where(kind == BRIDGE, estimates, carry[3])
 
         carry = own[0], blank, *own[1:]
-        return plain(carry) if rates.runs is None else when(kind > 0, excursion, when(kind == 0, plain, carry))
+        return plain(carry) if rates.runs is None else when(kind != PLAIN, excursion, when(kind == PLAIN, plain, carry))
 
     def one_pass(number: jax.Array, walker: Walker) -> Walker:
         offer_key, test_key = jax.random.split(jax.random.fold_in(pass_key, number))
         chains, kind = walker.chains, jnp.sum(number >= ends[:2])
         own, shared = (chains.spins, walker.memory, walker.estimates), (moves, guide, kind, proposing)
         spins, correction, memory, estimates = on_each_device(offer, offer_key, own, shared)
-        offered, differs = Chains(spins, log_density(spins)), (spins != chains.spins).any(1)
+        offered, differs = Positions(spins, log_density(spins)), (spins != chains.spins).any(1)
         gain = offered.log_density - chains.log_density + correction.astype(float)
         moved = differs & (markov.accept(test_key, gain.astype(jnp.float32)) if tested else True)
-        counts = Tally(1, moved, kind == 2, (kind == 2) & differs, (kind == 2) & moved, ~(offered[1] < jnp.inf))
+        counts = Tally(
+            1, moved, kind == RUN, (kind == RUN) & differs, (kind == RUN) & moved, ~(offered.log_density < jnp.inf)
+        )
         tally = jax.tree.map(lambda total, count: total + jnp.int32(count), walker.tally, counts)
         return Walker(offered.where(moved | ~differs, chains), tally, memory, chains, offered, estimates)
 

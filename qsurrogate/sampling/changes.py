@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._promotion import product
+from qsurrogate._sharding import shard
 from qsurrogate.ising import Ising
-from qsurrogate.markov.sharding import shard
 from qsurrogate.sampling import constants
-from qsurrogate.sampling.chains import Chains, LogDensity
+from qsurrogate.sampling.chains import LogDensity, Positions
 from qsurrogate.sampling.peaks import Peaks
 from qsurrogate.sampling.survey import Survey, Surveyor
 
@@ -41,14 +41,14 @@ class Trail(NamedTuple):
 
 def catch_up(
     key: jax.Array, log_density: LogDensity, surveyor: Surveyor, survey: Survey, spins: jax.Array, surprise: jax.Array
-) -> tuple[Survey, Chains, jax.Array]:
+) -> tuple[Survey, Positions, jax.Array]:
     """The survey and the chains at `spins` with their present values, and whether the target changed abruptly.
 
     If it did, half of the scouts and all explorers start from random configurations, the other scouts from the chains.
     """
     explorers = survey.explorers
     groups = [survey.scouts, explorers.chains, explorers.neighbours, survey.guide.peaks, (spins, jnp.zeros(len(spins)))]
-    old = Chains(*map(jnp.concatenate, zip(*groups, strict=True)))
+    old = Positions(*map(jnp.concatenate, zip(*groups, strict=True)))
     cuts, rows = np.cumsum([len(group[0]) for group in groups[:-1]]), np.arange(len(old.spins))
     count = cuts[0]
     random, following = (rows < cuts[1]) & ((rows >= count) | (rows % 2 == 0)), (rows < count) & (rows % 2 == 1)
@@ -66,7 +66,7 @@ def catch_up(
         # Scouts that a sharp φ holds in one place all change alike. The slope to a neighbour still tells.
         slopes = jnp.where(explorers.chains.log_density > -jnp.inf, jnp.nan_to_num(beside - here), 0)
         abrupt = surprise | ~(jnp.maximum(abs(scouts - scouts.mean()).mean(), abs(slopes).mean()) < constants.LEAP)
-        return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Chains(candidates, values)
+        return tries + 1, jnp.where(tries > 0, jnp.isneginf(values).all(), abrupt), Positions(candidates, values)
 
     tries, _, found = jax.lax.while_loop(
         lambda carry: carry[1] & (carry[0] < SEARCHES), look, (jnp.int32(0), True, old)
@@ -74,9 +74,9 @@ def catch_up(
     abrupt, alive = tries > 1, found.log_density > -jnp.inf
     # Only a new start may copy from a chain.
     donors = jax.random.choice(copy_key, len(rows), rows.shape, p=(alive & (abrupt | (rows < count))).astype(float))
-    revived = Chains(*(part[donors] for part in found)).where(jnp.isneginf(found.log_density) & alive.any(), found)
+    revived = Positions(*(part[donors] for part in found)).where(jnp.isneginf(found.log_density) & alive.any(), found)
     scouts, roaming, _, _, chains = (
-        Chains(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
+        Positions(*map(shard, parts)) for parts in zip(*(jnp.split(part, cuts) for part in revived), strict=True)
     )
     peaks = Peaks(survey.guide.peaks.spins, found.log_density[cuts[2] : cuts[3]])
     guide = survey.guide._replace(peaks=peaks.only(~abrupt & (survey.guide.peaks.log_density > -jnp.inf)))
@@ -87,7 +87,7 @@ def catch_up(
     return survey._replace(scouts=scouts, explorers=explorers, guide=guide, broken=broken), chains, abrupt
 
 
-def _still_true(ising: Ising, scouts: Chains) -> jax.Array:
+def _still_true(ising: Ising, scouts: Positions) -> jax.Array:
     """How far an old φ predicts the target at the scouts that start at random, from 0 to 1."""
     guess, truth = -ising.energy(scouts.spins[::2]), scouts.log_density[::2]
     covariance = jnp.mean(product(guess - guess.mean(), truth - truth.mean()))

@@ -41,6 +41,6 @@ SCOUT_SHARE = 1 / 8  # of a sample's plain moves, that scouts make in a round; w
 PROGRESS = 0.7  # accepted sweeps in a sample, for which runs are repeated
 
 # The length of a run
-MEMORY = 0.2  # the correlation that a run may leave between its two ends
+END_CORRELATION = 0.2  # the correlation that a run may leave between its two ends
 LOW_ACCEPTANCE = 0.25  # below this, runs shorten so that κ changes less along them
 MOST_SWEEPS = 16  # more would cost as much as NetKet's moves on a cheap network, where φ does not mix either

@@ -8,7 +8,7 @@ import numpy as np
 
 from qsurrogate.ising import Ising
 from qsurrogate.sampling import constants
-from qsurrogate.sampling.chains import Chains
+from qsurrogate.sampling.chains import Positions
 from qsurrogate.sampling.peaks import Peaks
 from qsurrogate.surrogate import log_kappa
 
@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
     error: jax.Array  # the mean distance from it
 
     @classmethod
-    def of(cls, ising: Ising, *groups: Chains | Peaks) -> Evidence:
+    def of(cls, ising: Ising, *groups: Positions | Peaks) -> Evidence:
         values = log_kappa(ising, *map(jnp.concatenate, zip(*groups, strict=True)))
         cuts = np.cumsum([len(group.spins) for group in groups[:-1]])
         offered = jnp.split(values, cuts)[1]

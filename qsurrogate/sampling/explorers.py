@@ -10,16 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate.markov.sharding import shard
+from qsurrogate._sharding import shard
 from qsurrogate.sampling import constants
-from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Walker, walk
+from qsurrogate.sampling.chains import LogDensity, Positions, Rates, Walker, walk
 from qsurrogate.sampling.moves import Guide, Moves
 
 
 class Explorers(NamedTuple):
-    chains: Chains
+    chains: Positions
     ages: jax.Array  # the sweeps of n moves since the end of the climb; negative before it
-    neighbours: Chains  # what each was last offered
+    neighbours: Positions  # what each was last offered
 
     def _kinds(self) -> np.ndarray:
         """0 starts beside a scout or witness with a large κ, and the others at random. 3 climbs with no tilt."""
@@ -43,9 +43,9 @@ class Explorers(NamedTuple):
         def aim(spins: jax.Array, values: jax.Array | int) -> jax.Array:
             return power * values + (tilt * guide.ising.energy(spins)).astype(float)
 
-        start = Walker.at(Chains(self.chains.spins, aim(*self.chains)))
+        start = Walker.at(Positions(self.chains.spins, aim(*self.chains)))
         walker = walk(key, lambda spins: aim(spins, log_density(spins)), moves, guide, start, Rates(steps))
-        chains, offered = (Chains(v, (aims - aim(v, 0)) / power) for v, aims in (walker.chains, walker.offered))
+        chains, offered = (Positions(v, (aims - aim(v, 0)) / power) for v, aims in (walker.chains, walker.offered))
         ages = jnp.minimum(self.ages + steps / moves.space.n, jnp.where(self.climbing(), 0, jnp.inf))
         return Explorers(chains, ages.astype(jnp.float32), offered), walker.tally.broken.any()
 
@@ -55,5 +55,7 @@ class Explorers(NamedTuple):
         leads = leads[jax.lax.top_k(merits, following.sum())[1]][rows // 4]
         done = ~self.climbing() & (following | ~witnesses)
         # With −inf for a value, the first move is taken whatever it is.
-        starts = Chains(jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf))
+        starts = Positions(
+            jnp.where(following[:, None], leads, random), jnp.full_like(self.chains.log_density, -jnp.inf)
+        )
         return self._replace(chains=starts.where(done, self.chains)).restarted(done)

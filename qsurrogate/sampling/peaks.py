@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._random import categorical, random_array, random_index
-from qsurrogate.ising import matmul
 from qsurrogate.qudits import Qudits
 from qsurrogate.sampling import constants
 

@@ -43,16 +43,17 @@ def after_bridge(guide: Guide, estimates: jax.Array) -> Guide:
 def next_length(guide: Guide, acceptance: jax.Array, walker: Walker, per_sweep: int) -> jax.Array:
     """Long enough to forget the start, unless the second test would then reject most runs."""
     ends = jnp.stack([guide.ising.features(chains.spins) for chains in (walker.before, walker.offered)])
-    memory = _memory(*ends)
+    correlation = _correlation(*ends)
     if isinstance(guide.ising, Jastrow):  # Pairs of a particle and a hole move about sooner than they come or go.
-        memory = jnp.fmax(memory, jnp.corrcoef((ends**2).sum(2))[0, 1])
-    memory = memory.clip(0, 1)
-    wanted = jnp.sqrt(abs(jnp.log(constants.MEMORY) / jnp.log(memory)))  # half way there, since the measure is noisy
+        correlation = jnp.fmax(correlation, jnp.corrcoef((ends**2).sum(2))[0, 1])
+    correlation = correlation.clip(0, 1)
+    # The root goes half way, since the measure is noisy.
+    wanted = jnp.sqrt(abs(jnp.log(constants.END_CORRELATION) / jnp.log(correlation)))
     factor = jnp.fmin(wanted, acceptance / constants.LOW_ACCEPTANCE)
     return jnp.clip(guide.length * factor, 2, constants.MOST_SWEEPS * per_sweep).astype(jnp.float32)
 
 
-def _memory(before: jax.Array, after: jax.Array) -> jax.Array:
+def _correlation(before: jax.Array, after: jax.Array) -> jax.Array:
     """The correlation between the ends of runs, in the slower of two measures that ignore a global flip.
 
     One is the squared overlap. The other is the square of whatever order the state has, which is the direction in

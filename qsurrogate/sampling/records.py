@@ -6,7 +6,7 @@ import jax
 
 from qsurrogate.ising import Ising
 from qsurrogate.proposals.base import Progress
-from qsurrogate.sampling.chains import Chains, Tally
+from qsurrogate.sampling.chains import Positions, Tally
 from qsurrogate.sampling.changes import Trail
 from qsurrogate.sampling.survey import Survey
 from qsurrogate.spins import Space
@@ -87,7 +87,7 @@ class State(NamedTuple):
         (6, 6)
     """
 
-    chains: Chains
+    chains: Positions
     survey: Survey
     trail: Trail
     tally: Tally

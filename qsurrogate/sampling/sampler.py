@@ -1,4 +1,8 @@
-"""The sampler that users call."""
+"""The sampler that users call.
+
+A `batch` is `begin`, which notices a change, surveys and refits φ, and then `advance`, which burns in and samples.
+NetKet's adapter calls the two apart.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -16,18 +20,18 @@ from qsurrogate._host import own_errors
 from qsurrogate._promotion import product, promoted
 from qsurrogate._pytree import Pytree, static
 from qsurrogate._random import quick_key, seed_of, standard_key
+from qsurrogate._sharding import on_each_device, shard, whole_shares
 from qsurrogate.errors import InputError, NonFiniteError, NoSupportError
 from qsurrogate.ising import Ising
 from qsurrogate.jastrow import Jastrow
 from qsurrogate.markov.chains import check_length
-from qsurrogate.markov.sharding import on_each_device, shard, whole_shares
 from qsurrogate.proposals import Proposal, Sweep
 from qsurrogate.proposals.base import Pooled, Progress
-from qsurrogate.proposals.block import sized
 from qsurrogate.proposals.levels import ShiftSweep
 from qsurrogate.proposals.sweep import CIRCUIT_SWEEPS
 from qsurrogate.sampling import constants, explorers, peaks
-from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Tally, Walker, walk
+from qsurrogate.sampling.adapting import adapted
+from qsurrogate.sampling.chains import LogDensity, Positions, Rates, Tally, Walker, walk
 from qsurrogate.sampling.changes import Trail, catch_up
 from qsurrogate.sampling.moves import Guide, Moves, has_totals, hop
 from qsurrogate.sampling.plan import Findings
@@ -83,7 +87,7 @@ class Sampler(Pytree):
             n_chains: in all, rounded up to a multiple of the devices.
             power: the chains sample |ψ|^power, and the weights carry that to |ψ|².
             edges: the pairs of neighbouring sites in a lattice. The fit then settles sooner, and exchanges favour them.
-            copies: the spins form this many equal runs, each with the lattice of `edges`.
+            copies: the spins form this many equal groups, each with the lattice of `edges`.
             moves: plain moves to favour instead. It maps a key and spins to new spins and, of shape (chains,), the
                 log of the chance of the reverse move over that of the move, or None if they are equal.
             structure: sparse, tied or higher-order coefficients for φ.
@@ -112,13 +116,13 @@ class Sampler(Pytree):
             raise InputError(f"`space` must be a `qs.spins.FullSpace`, `qs.Sector` or `qs.Qudits`, but is {space!r}.")
         n, sector, qudits = check_count("n", space.n), space.sector, space.qudits
         for name, value in {"power": power, "effort": effort}.items():
-            check_range(name, 0 if value is None else value, above=0)
+            check_range(name, value, above=0)
         if tempering and not second_test:
             raise InputError("`tempering` needs the second test. Leave one of the two options out.")
         if proposal is None and block_size is not None:
             raise InputError("`block_size` needs a `proposal` that is a circuit.")
         if proposal is not None:
-            proposal = sized(proposal, space, block_size, alone=sweeps == 0)
+            proposal = adapted(proposal, space, block_size, alone=sweeps == 0)
             markov.metropolis.check_arguments(proposal, Jastrow.uniform(qudits) if qudits else Ising.zeros(n))
             if proposal.sector != sector:
                 raise InputError(f"In this space the proposal needs `sector={sector}`.")
@@ -133,7 +137,7 @@ class Sampler(Pytree):
         if structure is not None and (not isinstance(structure, Structure) or len(structure.fields) != n):
             raise InputError(f"`structure` must come from `qs.surrogate.Structure.of({n}, ...)`.")
         if n % check_count("copies", copies):
-            raise InputError(f"{n} spins do not form {copies} equal runs.")
+            raise InputError(f"{n} spins do not form {copies} equal groups.")
         check_finite("surrogate", surrogate)
         bonds = checked_edges(() if edges is None else edges, sites := n // copies)
         pairs = [(i + shift, j + shift) for shift in range(0, n, sites) for i, j in bonds]
@@ -168,8 +172,8 @@ class Sampler(Pytree):
     def _log_density(self, params: Any) -> LogDensity:
         @jax.jit
         def evaluate(params: Any, power: Any, spins: jax.Array) -> jax.Array:
-            size = checked_log_psi(self.log_psi(params, spins), spins).real.astype(float)
-            return jnp.where(jnp.isneginf(size), size, product(power, size))
+            log_abs = checked_log_psi(self.log_psi(params, spins), spins).real.astype(float)
+            return jnp.where(jnp.isneginf(log_abs), log_abs, product(power, log_abs))
 
         return functools.partial(evaluate, *jax.lax.stop_gradient((params, self.power)))
 
@@ -186,8 +190,8 @@ class Sampler(Pytree):
         """
         spins = self.space.random(key, self.n_chains)
 
-        def blank(count: int) -> Chains:
-            return Chains(shard(spins[np.arange(count) % len(spins)]), shard(jnp.full(count, -jnp.inf, float)))
+        def blank(count: int) -> Positions:
+            return Positions(shard(spins[np.arange(count) % len(spins)]), shard(jnp.full(count, -jnp.inf, float)))
 
         zero, count = jnp.float32(0), whole_shares(constants.EXPLORERS)
         length = zero + 2 * self.surveyor.moves.sweep.blocks_per_sweep
@@ -282,7 +286,7 @@ class Sampler(Pytree):
 
     def advance(
         self, key: jax.Array, state: State, memory: Any, params: Any, steps: Any, room: int
-    ) -> tuple[Chains, State, Any]:
+    ) -> tuple[Positions, State, Any]:
         """Any burn-in that is owed, then `steps` samples in a record of shape (chains, room, ...)."""
         self, log_density = jax.lax.stop_gradient(self), self._log_density(params)
         key = quick_key(key)
@@ -308,7 +312,7 @@ class Sampler(Pytree):
             counted = optax.tree.where(number < 0, tally._replace(broken=walker.tally.broken), walker.tally)
             return record, walker.chains, counted, walker.memory
 
-        blank = Chains(*(shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in state.chains))
+        blank = Positions(*(shard(jnp.zeros((len(row), room, *row.shape[1:]), row.dtype)) for row in state.chains))
         first, start = jnp.minimum(state.steps, 0), (blank, state.chains, state.tally, memory)
         record, chains, tally, memory = jax.lax.fori_loop(first, jnp.int32(steps), one_sample, start)
         return record, state._replace(chains=chains, tally=tally, steps=state.steps - first + steps), memory
@@ -316,7 +320,9 @@ class Sampler(Pytree):
     @jax.jit
     def diagnostics(self, state: State) -> Diagnostics:
         (guide, rates), tally = self._plan(state), state.tally
-        runs, offered, moved = (count.sum(dtype=jnp.float32) for count in tally[2:5])
+        runs, offered, moved = (
+            count.sum(dtype=jnp.float32) for count in (tally.runs, tally.runs_offered, tally.runs_moved)
+        )
         return Diagnostics(
             log_kappa_spread=state.survey.findings.spread,
             first_acceptance=offered / jnp.maximum(runs, 1),
@@ -341,7 +347,9 @@ _batch = jax.jit(Sampler.batch, static_argnums=4)
 
 @jax.jit
 def _faults(state: State) -> jax.Array:
-    return jnp.stack([state.survey.broken | state.tally.broken.any(), jnp.isneginf(state.survey.scouts[1]).all()])
+    return jnp.stack(
+        [state.survey.broken | state.tally.broken.any(), jnp.isneginf(state.survey.scouts.log_density).all()]
+    )
 
 
 def healthy(state: State, params: Any) -> State:

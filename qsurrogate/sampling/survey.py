@@ -13,7 +13,7 @@ import optax
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.ising import Ising
 from qsurrogate.sampling import constants, plan
-from qsurrogate.sampling.chains import Chains, LogDensity, Rates, Walker, walk
+from qsurrogate.sampling.chains import LogDensity, Positions, Rates, Walker, walk
 from qsurrogate.sampling.evidence import Evidence
 from qsurrogate.sampling.explorers import Explorers
 from qsurrogate.sampling.moves import Guide, Moves
@@ -24,7 +24,7 @@ _MOST_ROUNDS = 100  # after an abrupt change; a target with countless peaks woul
 
 
 class Survey(NamedTuple):
-    scouts: Chains
+    scouts: Positions
     explorers: Explorers
     guide: Guide
     findings: plan.Findings
@@ -94,9 +94,11 @@ class Surveyor(Pytree):
         sightings = jnp.where(kappa > seen.high, jax.nn.relu(overdue), 0) / len(seen.scouts) / constants.FULL_WEIGHT
         listed = seen.harms(guide.peaks.log_density, seen.peaks, guide.log_partition).sum() / constants.FULL_HARM
         needs = jnp.stack([sightings.sum(), sightings.sum(where=explained)]) + listed.astype(jnp.float32)
-        needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack(old.findings[-2:]), 2)
+        needs = jnp.clip(needs, constants.NEED_FADING * jnp.stack([old.findings.plain, old.findings.bridges]), 2)
         unexplained, arrived = ~explained[len(seen.scouts) :], old.explorers.climbing() & ~explorers.climbing()
-        peaks, news = self._listed(guide, seen, explorers.chains, arrived, unexplained, jnp.mean(walker.chains[1]))
+        peaks, news = self._listed(
+            guide, seen, explorers.chains, arrived, unexplained, jnp.mean(walker.chains.log_density)
+        )
         merits = jnp.where(overdue >= 0, kappa, -jnp.inf)
         explorers = explorers.renewed(unexplained, leads, merits, moves.space.random(start_key, len(arrived)))
 
@@ -108,7 +110,7 @@ class Surveyor(Pytree):
         return Survey(walker.chains, explorers, guide, findings, broken), news
 
     def _listed(
-        self, guide: Guide, seen: Evidence, explorers: Chains, arrived: jax.Array, unexplained: jax.Array, usual: Any
+        self, guide: Guide, seen: Evidence, explorers: Positions, arrived: jax.Array, unexplained: jax.Array, usual: Any
     ) -> tuple[Peaks, jax.Array]:
         """The peaks that are still holes, with the summits that matter, and whether any of those is news."""
         heavy = seen.harms(explorers.log_density, seen.explorers, guide.log_partition) > constants.WORTH

@@ -172,7 +172,7 @@ def _refine(ising: Ising, spins: jax.Array, log_density: jax.Array, steps: int) 
 
     target, optimiser = unit(log_density).astype(ising.dtype), optax.lbfgs()
     best = jax.lax.fori_loop(0, steps + 1, improve, (ising, optimiser.init(ising), ising, loss(ising)))[2]
-    return best.replace(couplings=(best.couplings + best.couplings.T) / 2 - jnp.diag(jnp.diag(best.couplings)))
+    return best.symmetrised()
 
 
 def fit_recipe(

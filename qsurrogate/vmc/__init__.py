@@ -1,5 +1,6 @@
-"""Variational Monte Carlo on samples of the surrogate, weighted by κ = ρ/φ."""
+"""Variational Monte Carlo on batches of `qs.Sampler`. `train` is the whole run, and `step` one step of it."""
 
+from qsurrogate.vmc.expectations import exact_check, expect, full_sum, sample
 from qsurrogate.vmc.judging.extrapolation import Extrapolation, extrapolate
 from qsurrogate.vmc.judging.search import Attempt
 from qsurrogate.vmc.measuring.averages import average, overlap
@@ -11,7 +12,6 @@ from qsurrogate.vmc.operators.exact import exact_energy, sparse_matrix
 from qsurrogate.vmc.operators.paulis import PauliSum
 from qsurrogate.vmc.operators.presets import heisenberg, hubbard, transverse_ising, xxz
 from qsurrogate.vmc.saving.checkpoints import Saved, load
-from qsurrogate.vmc.stepping.expectations import exact_check, expect, full_sum, sample
 from qsurrogate.vmc.stepping.optimizers import NaturalGradient
 from qsurrogate.vmc.stepping.setup import Setup
 from qsurrogate.vmc.stepping.steps import Info, State, init, step

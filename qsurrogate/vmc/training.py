@@ -96,9 +96,9 @@ def train(
         (True, -8.0)
     """
     check_count("max_steps", max_steps)
-    check_range("tolerance", tolerance, least=0)
-    check_range("accuracy", -1 if accuracy is None else accuracy, least=0)
-    check_range("checkpoint_seconds", checkpoint_seconds, least=0)
+    check_range("tolerance", tolerance, least=0, optional=True)
+    check_range("accuracy", accuracy, least=0)
+    check_range("checkpoint_seconds", checkpoint_seconds, least=0, optional=True)
     runner = Runner(key, setup, variables, tolerance, float(accuracy), check_count("restarts", restarts, minimum=0))
     store = None if checkpoint is None else Checkpoints(checkpoint, runner)
 

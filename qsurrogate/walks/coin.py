@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from qsurrogate._arrays import gather
 from qsurrogate._checks import check_shape
 from qsurrogate._promotion import common_type, product, promoted
 from qsurrogate._pytree import Pytree
@@ -12,7 +13,7 @@ from qsurrogate.ising import Ising
 from qsurrogate.markov.metropolis import acceptance, check_arguments
 from qsurrogate.markov.spectra import safe_sqrt
 from qsurrogate.proposals import Jump, Local
-from qsurrogate.proposals.classical import Choice
+from qsurrogate.proposals.classical import FewTargets
 from qsurrogate.spins import Sector, pair_masks, space_of
 
 MAX_AMPLITUDES = 2**25
@@ -20,7 +21,7 @@ MAX_AMPLITUDES = 2**25
 Pair = tuple[jax.Array, jax.Array]
 
 
-def single_moves(n: int, sector: Sector | None) -> Choice:
+def single_moves(n: int, sector: Sector | None) -> FewTargets:
     """Flips or, in a sector, exchanges. Each undoes itself. The walk's state must fit in memory."""
     limit = MAX_AMPLITUDES // (n if sector is None else max(1, math.comb(n, 2)))
     space_of(sector, n).check_size(limit, "simulate a walk on", "Use `qs.sample`.")
@@ -83,7 +84,7 @@ class CoinWalk(Pytree):
 
 
 @jax.jit
-def _walk(moves: Choice, ising: Ising) -> CoinWalk:
+def _walk(moves: FewTargets, ising: Ising) -> CoinWalk:
     targets, energies = moves.table(ising.n), ising.energies(moves.space(ising.n))
     return CoinWalk(targets, energies[targets] - energies[:, None])
 
@@ -101,7 +102,7 @@ def _run(walk: CoinWalk, state: jax.Array, count: jax.Array) -> tuple[jax.Array,
 
     def once(_: jax.Array, carry: tuple[Pair, Pair]) -> tuple[Pair, Pair]:
         (stay, go), totals = carry
-        moved = go.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        moved = gather(go.ravel(), places)
         twice = 2 * jnp.mean(cos * stay + sin * moved, 0, keepdims=True)
         return (twice * cos - stay, twice * sin - moved), (totals[0] + stay, totals[1] + go)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from scipy import sparse
 
+from qsurrogate._arrays import gather
 from qsurrogate._checks import check_count, check_shape, traced
 from qsurrogate._promotion import common_type, product
 from qsurrogate._pytree import Pytree, static
@@ -146,7 +147,7 @@ class Szegedy(Pytree):
 def _steps(walk: Szegedy, state: jax.Array, count: int) -> jax.Array:
     def reflect(state: jax.Array, roots: jax.Array, ends: jax.Array) -> jax.Array:
         overlaps = jax.ops.segment_sum(product(roots, state), ends, walk.size, mode="promise_in_bounds")
-        return product(2 * roots, overlaps.at[ends].get(mode="promise_in_bounds", wrap_negative_indices=False)) - state
+        return product(2 * roots, gather(overlaps, ends)) - state
 
     def once(_: Any, state: jax.Array) -> jax.Array:
         return reflect(reflect(state, walk.forward, walk.rows), walk.backward, walk.columns)

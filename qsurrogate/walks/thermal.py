@@ -2,6 +2,9 @@
 
 The registers are the system, the old energy, the new energy and one bit for acceptance. The old energy has been
 measured, so it is a number. The other three are a state of shape (bit, level, new energy).
+
+As in that paper, U moves, estimates the new energy and turns the bit. Q measures the bit, and P whether the energy is
+the old one again.
 """
 
 import functools
@@ -12,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, check_range
 from qsurrogate._random import random_index
 from qsurrogate.errors import TooLargeError
-from qsurrogate.ising import matmul
 from qsurrogate.markov import autocorrelation_time
 from qsurrogate.markov.metropolis import acceptance
 from qsurrogate.walks.registers import Meter, checked_moves, hermitian

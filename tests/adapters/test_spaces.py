@@ -128,7 +128,9 @@ def test_a_density_matrix_takes_a_compact_observable():
 
 def test_what_would_be_misread_is_refused():
     def number(hilbert):
-        return qs.vmc.operators.base.Identity(2, spaces.space(hilbert), levels=spaces.levels(hilbert), hermitian=True)
+        return qs.vmc.operators.base.Identity(
+            2, spaces.space(hilbert), levels=spaces.input_values(hilbert), hermitian=True
+        )
 
     with pytest.raises(qs.errors.InputError, match="cannot be combined"):
         number(Fock(3, 2, n_particles=2)) + number(Fock(3, 2, n_particles=4))

@@ -219,6 +219,13 @@ def test_a_cold_chain_is_seen_to_be_reversible():
         (lambda: markov.gap(Trotter(), instance(16)), TooLargeError, "autocorrelation_time"),
         (lambda: markov.gap(Quench(), instance(13)), TooLargeError, "Trotter"),
         (lambda: markov.tune(Local(), [ISING]), InputError, "no real parameter"),
+        (lambda: markov.Mixture([Trotter()], sector=qs.Sector(4, 2)), InputError, "to each proposal"),
+        (lambda: markov.Repeat(Trotter(), 2, sector=qs.Sector(4, 2)), InputError, "to each proposal"),
+        (lambda: markov.effective_sample_size([[1.0, np.nan]]), qs.errors.NonFiniteError, "values"),
+        (lambda: qs.proposals.Swap(0), InputError, "copies"),
+        (lambda: Quench(time=None), InputError, "but is None"),
+        (lambda: qs.proposals.Sweep.over(4, sector=qs.Sector(4, 2), edges=[(0.9, 1.9)]), InputError, "whole numbers"),
+        (lambda: ISING.replace(terms=[(0, 1.5, 2)], weights=[1.0]), InputError, "whole numbers"),
         (lambda: markov.scaling([3, 4], np.zeros((2, 5))), InputError, "positive mean"),
         (lambda: Schedule([]), InputError, "layers"),
         (lambda: RandomQuench(gammas=(0.2, 3)), InputError, "at most 1"),
@@ -228,3 +235,15 @@ def test_a_cold_chain_is_seen_to_be_reversible():
 def test_bad_input_names_its_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_tuning_frees_a_whole_number_and_keeps_to_the_bounds():
+    def objective(proposal, ising):
+        return proposal.parts[0].time + proposal.parts[0].gamma
+
+    start = markov.Mixture([Quench(11, 0.9), markov.Repeat(Local(), 2)])
+    tuned, scores = markov.tune(start, [ISING], steps=20, objective=objective)
+    assert scores.max() > 12.2 > objective(tuned, ISING) > 12
+    assert tuned.parts[0].time > 11
+    assert tuned.parts[0].gamma <= 1
+    assert tuned.parts[1].count == 2

@@ -22,7 +22,7 @@ MIXED = qs.Qudits([3, 5, 2, 4, 2], total=(3, None), sites=(3, 2))
 
 def listed(space):
     rows = np.array(list(itertools.product(*map(range, space.counts))))
-    for where, total in space.runs():
+    for where, total in space.group_totals():
         rows = rows if total is None else rows[rows[:, where].sum(1) == total]
     return rows
 
@@ -193,3 +193,17 @@ def test_bad_input_names_its_cause(key):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_refining_keeps_the_diagonal_of_an_exact_model():
+    model = qs.surrogate.Jastrow(np.zeros(2), np.eye(2), qudits=(space := qs.Qudits([3, 3])))
+    refined = qs.surrogate.refine(model, space.states(), -model.energies(), steps=2)
+    np.testing.assert_allclose(refined.couplings, np.eye(2), atol=1e-4)
+
+
+def test_a_model_of_many_sites_records_its_own_energies(key):
+    """The shortcut for flips of two levels must not be taken."""
+    space = qs.Qudits([3] * (n := qs.markov.flips.MANY_SPINS))
+    model = qs.surrogate.Jastrow(np.linspace(-1, 1, n), np.eye(n), qudits=space)
+    spins = space.random(key, 1).repeat(2, 0).at[:, 0].set(np.array([-2, 2], np.int8))[None]
+    np.testing.assert_allclose(qs.markov.flips.energies_along(model, spins), model.energy(spins), rtol=1e-5)

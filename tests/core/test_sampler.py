@@ -175,3 +175,9 @@ print(jax.eval_shape(lambda: sampler.sample(key, sampler.init(key, 1.0), 1.0))[0
 def test_bad_input_names_its_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_block_takes_the_sector_and_the_size():
+    block = qs.proposals.Block(qs.proposals.Trotter(), 6)
+    taken = qs.Sampler.of(lambda _, spins: spins[:, 0], qs.Sector(8, 3), block, block_size=4).surveyor.moves.proposal
+    assert (taken.sector, taken.size) == (qs.Sector(8, 3), 4)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from qsurrogate._sharding import on_mesh
 from qsurrogate.errors import NonFiniteError
-from qsurrogate.markov.sharding import on_mesh
 from qsurrogate.vmc.judging.referee import Referee
 from qsurrogate.vmc.judging.search import Attempt, Search, labelled
 from qsurrogate.vmc.judging.starts import another_start, rival_guesses
@@ -33,6 +33,8 @@ class Run(NamedTuple):
 
 
 class Runner:
+    """The training loop. It takes steps, verifies states, and begins the attempts that the `Referee` asks for."""
+
     def __init__(
         self, key: jax.Array, setup: Setup, variables: Any, tolerance: float | None, accuracy: float, restarts: int
     ) -> None:
@@ -89,7 +91,7 @@ class Runner:
         if (run.done - search.now.first) % CHECK_EVERY:
             return run
         referee = self.referee(search, run.done)
-        search, reached = referee.watched(float(state.caution)), level(referee.steps)
+        search, reached = referee.reviewed(float(state.caution)), level(referee.steps)
         if reached < (np.inf if search.record is None else search.record):
             return run._replace(kept=state.fallback[0], search=search.changed(record=reached))
         return run._replace(search=search)

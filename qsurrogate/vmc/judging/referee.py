@@ -88,7 +88,7 @@ class Referee(NamedTuple):
         """Whether it is a much lower variance. That tells a better state sooner than the energy does."""
         return variance < best.variance / 2 and self.gain(best.variance) > _NEAR * self.tolerance + self.accuracy
 
-    def watched(self, caution: float) -> Search:
+    def reviewed(self, caution: float) -> Search:
         """The search after a look at the present attempt's latest steps."""
         search, steps, done = self.search, self.steps, len(self.infos)
         if search.end is not None:

@@ -38,6 +38,8 @@ class Attempt(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Search:
+    """The attempts so far. `plateau` to `record` start afresh with each; `best` to `era` are of the best state."""
+
     attempts: tuple[Attempt, ...]
     sites: int
     spreads: tuple[float, float]  # of H's diagonal and of all of it, at infinite temperature

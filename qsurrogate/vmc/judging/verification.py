@@ -10,7 +10,7 @@ from qsurrogate._compiling import LeanJit
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.measuring.estimates import Estimate, centred, estimate, squared, times
 from qsurrogate.vmc.measuring.tangents import tangent_type
-from qsurrogate.vmc.stepping.batches import Batch, Noise, next_batches
+from qsurrogate.vmc.stepping.batches import MeasuredBatch, Noise, next_batches
 from qsurrogate.vmc.stepping.setup import Setup
 from qsurrogate.vmc.stepping.steps import State, batch_shapes
 
@@ -70,7 +70,7 @@ _joined = LeanJit(Noise.joined)
 
 
 @LeanJit
-def _columns(batch: Batch) -> tuple[jax.Array, jax.Array, Noise]:
+def _columns(batch: MeasuredBatch) -> tuple[jax.Array, jax.Array, Noise]:
     return batch.local_energies[batch.distinct.places], batch.log_weights, batch.noise
 
 
@@ -90,7 +90,7 @@ def _zero(psi: Wavefunction) -> jax.Array:
 
 
 @LeanJit
-def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
+def _turned(psi: Wavefunction, batch: MeasuredBatch, direction: jax.Array) -> jax.Array:
     weights, deviations = batch.deviations()
     tangent = tangent_type(psi)(psi, batch.distinct, weights)
     residuals = times(tangent.roots, deviations)
@@ -98,7 +98,7 @@ def _turned(psi: Wavefunction, batch: Batch, direction: jax.Array) -> jax.Array:
 
 
 @LeanJit
-def _look(psi: Wavefunction, batch: Batch, direction: jax.Array) -> Any:
+def _look(psi: Wavefunction, batch: MeasuredBatch, direction: jax.Array) -> Any:
     weights, distinct, places = batch.deviations()[0], batch.distinct, batch.distinct.places
     changes = tangent_type(psi)(psi, distinct, weights).changes(direction).astype(complex)
     lowest = places.ravel()[batch.diagonal[places].argmin()]

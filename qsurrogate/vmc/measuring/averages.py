@@ -12,7 +12,7 @@ from qsurrogate.errors import InputError
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.measuring.estimates import Estimate, estimate
 from qsurrogate.vmc.measuring.local import over_rows
-from qsurrogate.vmc.measuring.samples import Local, Samples, checked_batch
+from qsurrogate.vmc.measuring.samples import LocalValues, Samples, checked_batch
 from qsurrogate.vmc.measuring.spreads import spreads
 from qsurrogate.vmc.operators.base import Operator, check_operator
 
@@ -67,7 +67,7 @@ _gathered = jax.jit(Samples.of)
 
 @jax.jit(static_argnums=3)
 def _average(operator: Operator, psi: Any, samples: Samples, varied: bool) -> Estimate:
-    local = over_rows(Local.of, operator, psi, samples.distinct, samples.logs, zeros=varied)
+    local = over_rows(LocalValues.of, operator, psi, samples.distinct, samples.logs, zeros=varied)
     diagonal, rest = spreads(jax.lax.stop_gradient(operator))
     # A configuration that is rarer than one in the batch has an amplitude below the root of that. For a Hermitian
     # operator the partners show what it adds.

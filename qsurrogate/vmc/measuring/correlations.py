@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate import sampling
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_finite, real_array
 from qsurrogate.errors import InputError
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.measuring.averages import LogPsi
 from qsurrogate.vmc.measuring.estimates import Estimate
 from qsurrogate.vmc.measuring.local import Row
-from qsurrogate.vmc.measuring.samples import Local, Samples, checked_batch
+from qsurrogate.vmc.measuring.samples import LocalValues, Samples, checked_batch
 
 
 def correlations(log_psi: LogPsi, params: Any, batch: sampling.Batch, axes: str = "Z") -> Estimate:
@@ -72,7 +73,7 @@ def structure_factor(
         raise InputError(
             f"`positions` must have shape ({n}, d) and `wavevectors` (..., d), unlike {places.shape} and {waves.shape}."
         )
-    angles = jnp.matmul(places, waves.reshape(-1, places.shape[1]).T, precision="highest")
+    angles = matmul(places, waves.reshape(-1, places.shape[1]).T)
     found = _structure_factor(Wavefunction.of(log_psi, params), batch, angles, _checked(axes))
     return Estimate(*(field.reshape(waves.shape[:-1]) for field in found))
 
@@ -90,15 +91,15 @@ def _checked(axes: str) -> str:
     return axes
 
 
-def _pairs(psi: Wavefunction, samples: Samples, batch: Any, axes: str) -> Callable[[jax.Array], Local]:
+def _pairs(psi: Wavefunction, samples: Samples, batch: Any, axes: str) -> Callable[[jax.Array], LocalValues]:
     """From a shift d to the local values of the pairs (i, i + d), of shape (rows, n)."""
     n = batch.space.n
 
     @jax.checkpoint
-    def shifted(shift: jax.Array) -> Local:
+    def shifted(shift: jax.Array) -> LocalValues:
         flipped = jnp.eye(n, dtype=bool) ^ jnp.roll(jnp.eye(n, dtype=bool), shift, 1)
 
-        def some(spins: jax.Array, logs: jax.Array) -> Local:
+        def some(spins: jax.Array, logs: jax.Array) -> LocalValues:
             zz = (spins * jnp.roll(spins, -shift, 1)).astype(float)
             elements = ratios = jnp.zeros((zz.size, 0))
             if axes != "Z":
@@ -107,15 +108,15 @@ def _pairs(psi: Wavefunction, samples: Samples, batch: Any, axes: str) -> Callab
                 others = jnp.where(inside[..., None], others, spins[:, None])
                 ratios = jnp.exp(psi(others) - logs[:, None]).reshape(-1, 1)
                 elements = jnp.where(inside, int("X" in axes) - int("Y" in axes) * zz, 0).reshape(-1, 1)
-            local = Local.of(Row.of(int("Z" in axes) * zz.ravel(), elements, ratios))
-            return Local(*(column.reshape(zz.shape) for column in local))
+            local = LocalValues.of(Row.of(int("Z" in axes) * zz.ravel(), elements, ratios))
+            return LocalValues(*(column.reshape(zz.shape) for column in local))
 
         return samples.distinct.map(some, max(1, 2**14 // n), samples.logs)
 
     return shifted
 
 
-def _means(samples: Samples, local: Local, reach: Any) -> Estimate:
+def _means(samples: Samples, local: LocalValues, reach: Any) -> Estimate:
     return jax.vmap(lambda column: samples.mean(column, True, 2 * reach / samples.log_weights.size), 1)(local)
 
 
@@ -136,13 +137,13 @@ def _structure_factor(psi: Wavefunction, batch: Any, angles: jax.Array, axes: st
     samples, n = Samples.of(psi, batch), batch.space.n
     pairs = _pairs(psi, samples, batch, axes)
 
-    def add(total: Local, shift: jax.Array) -> tuple[Local, None]:
+    def add(total: LocalValues, shift: jax.Array) -> tuple[LocalValues, None]:
         # Half-way round, each pair comes twice.
         factors = jnp.cos(angles - jnp.roll(angles, -shift, 0)) * jnp.where(2 * shift == n, 1.0, 2.0) / n
-        scales = Local(factors, factors, factors, abs(factors))
-        parts = jax.tree.map(lambda x, y: jnp.matmul(x, y.astype(x.dtype), precision="highest"), pairs(shift), scales)
+        scales = LocalValues(factors, factors, factors, abs(factors))
+        parts = jax.tree.map(lambda x, y: matmul(x, y.astype(x.dtype)), pairs(shift), scales)
         return jax.tree.map(jnp.add, total, parts), None
 
     own = jnp.full((len(samples.logs), angles.shape[1]), len(axes), float)
-    start = Local(own.astype(complex), own.astype(complex), 0 * own, own)
+    start = LocalValues(own.astype(complex), own.astype(complex), 0 * own, own)
     return _means(samples, jax.lax.scan(add, start, 1 + jnp.arange(n // 2))[0], 2)

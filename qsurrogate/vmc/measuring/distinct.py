@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qsurrogate.markov.sharding import device_count, shard, whole_shares
+from qsurrogate._sharding import device_count, shard, whole_shares
 from qsurrogate.spins import Space
 
 _ON_CPU = 2**9
@@ -18,6 +18,8 @@ def filled(rows: jax.Array, length: int) -> jax.Array:
 
 
 class Distinct(NamedTuple):
+    """Rows of which only the first count. `of` removes repeats, and `all` keeps them, to `map` in chunks."""
+
     spins: jax.Array  # (room, n): the first `used` rows are distinct, and the rest repeat one of them
     used: jax.Array
     places: jax.Array  # the row that each sample is equal to

@@ -65,7 +65,7 @@ def natural_gradient(gradient: Any, log_psi: LogPsi, params: Any, batch: samplin
         >>> qs.vmc.natural_gradient(jnp.array([2.0, 4.0]), log_psi, tilts, batch, shift=1).round().tolist()
         [1.0, 2.0]
     """
-    check_range("shift", 0 if shift is None else shift, above=0)
+    check_range("shift", shift, above=0)
     if jax.tree.map(jnp.shape, gradient) != jax.tree.map(jnp.shape, params):
         raise InputError("`gradient` must have the structure and the shapes of `params`, as that of `jax.grad` has.")
     return _natural(gradient, Wavefunction.of(log_psi, params), checked_batch("batch", batch), shift)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qsurrogate._random import hashed
-from qsurrogate.markov.sharding import on_each_device, whole_shares
+from qsurrogate._sharding import on_each_device, whole_shares
 from qsurrogate.spins import Space
 from qsurrogate.vmc.measuring.distinct import Distinct, filled
 from qsurrogate.vmc.operators.base import Operator

@@ -27,7 +27,7 @@ def _held(values: jax.Array) -> jax.Array:
 _held.defjvp(lambda primals, _: (primals[0], zero_from_primal(primals[0], symbolic_zeros=True)), symbolic_zeros=True)
 
 
-class Local(NamedTuple):
+class LocalValues(NamedTuple):
     """The local values of some configurations, and what their derivatives and error bars need."""
 
     values: jax.Array
@@ -36,7 +36,7 @@ class Local(NamedTuple):
     size: jax.Array  # Σ|terms|
 
     @classmethod
-    def of(cls, row: Row) -> Local:
+    def of(cls, row: Row) -> LocalValues:
         fixed = jax.lax.stop_gradient(row)
         terms = fixed.elements * fixed.ratios
         imbalance = jnp.sum(terms.real * (1 - 2 / (1 + squared(fixed.ratios))), 1)
@@ -56,6 +56,8 @@ def checked_batch(name: str, batch: Any) -> sampling.Batch:
 
 
 class Samples(NamedTuple):
+    """A batch's distinct configurations with log ψ at each, from which differentiable means are taken."""
+
     distinct: Distinct
     logs: jax.Array  # log ψ of each distinct configuration
     log_weights: jax.Array  # (chains, steps): constants
@@ -78,7 +80,7 @@ class Samples(NamedTuple):
         change = logs.real - jax.lax.stop_gradient(logs.real)
         return self.log_weights + 2 * change[self.distinct.places].astype(float)
 
-    def mean(self, local: Local, hermitian: bool | None, unseen: Any) -> Estimate:
+    def mean(self, local: LocalValues, hermitian: bool | None, unseen: Any) -> Estimate:
         """The expectation value with these local values. `unseen` is the error if they are all the same."""
         values, held, imbalance, size = (column[self.distinct.places] for column in local)
         weights = jax.nn.softmax(self.log_weights, axis=None)

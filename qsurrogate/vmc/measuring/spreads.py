@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qsurrogate._random import quick_key
-from qsurrogate.markov.sharding import replicated
+from qsurrogate._sharding import replicated
 from qsurrogate.spins import Constrained, Space
 from qsurrogate.vmc.measuring.distinct import Distinct
 from qsurrogate.vmc.operators.base import Operator

@@ -8,10 +8,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
+from qsurrogate._arrays import matmul
 from qsurrogate._promotion import standard_promotion
+from qsurrogate._sharding import device_count, shard, whole_shares
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.ising import matmul
-from qsurrogate.markov.sharding import device_count, shard, whole_shares
 from qsurrogate.models import backflow
 from qsurrogate.models.rbm import RBM, affine, hidden_angles, visible_units
 from qsurrogate.models.wavefunction import Wavefunction

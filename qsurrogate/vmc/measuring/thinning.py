@@ -6,20 +6,21 @@ table of the largest |ψ| that was lately seen at each hash code. A wrong entry 
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import gather
 from qsurrogate._random import random_array
-from qsurrogate.markov.sharding import on_each_device, replicated
+from qsurrogate._sharding import on_each_device, replicated
 from qsurrogate.spins import packed
 from qsurrogate.vmc.measuring.distinct import Distinct, filled
 from qsurrogate.vmc.measuring.estimates import centred, squared, times
 from qsurrogate.vmc.measuring.partners import evaluated
 from qsurrogate.vmc.operators.base import Operator
+from qsurrogate.vmc.operators.thinnable import Thinnable
 
 _FEWEST = 48  # partners that there is room for, for each sample
 _SHARE = 96  # or one in so many, if that is more
@@ -34,34 +35,9 @@ _FILL = 0.8  # of the room, at most
 _NOISE = 0.03  # of the variance of the local energies, that thinning may add
 
 
-class Thinnable(Operator):
-    """An operator with many partners, each in a slot, that can give a few of them without the rest."""
-
-    def paulis(self) -> Operator:
-        """The same operator as a `PauliSum`."""
-        raise NotImplementedError
-
-    def diagonal(self, spins: jax.Array) -> jax.Array:
-        """⟨v|H|v⟩: (batch, n) -> (batch,)."""
-        raise NotImplementedError
-
-    def magnitudes(self) -> Any:
-        """The tables that `sizes` reads."""
-        raise NotImplementedError
-
-    def sizes(self, tables: Any, spins: jax.Array, codes: np.ndarray, factor: Callable[..., jax.Array]) -> jax.Array:
-        """|⟨v|H|v'⟩| in single precision: (batch, n) -> (batch, width − 1).
-
-        Each is multiplied by `factor` of the XOR of the `codes` of the sites that change, in shapes (batch, p, q).
-        """
-        raise NotImplementedError
-
-    def chosen(self, spins: jax.Array, rows: jax.Array, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The `packed` partner and the element, in each of these slots of these rows of `spins`."""
-        raise NotImplementedError
-
-
 class Memory(NamedTuple):
+    """Recent |ψ|, from which the partners' chances are set."""
+
     amplitudes: jax.Array  # by hash code, relative to the largest
     scale: jax.Array  # turns the size of a term into its chance
 
@@ -84,7 +60,7 @@ class _Rows(NamedTuple):
 
     def factor(self, memory: Memory, codes: jax.Array) -> jax.Array:
         """What multiplies |⟨v|H|v'⟩| in the chance of a partner that has this code."""
-        seen = memory.amplitudes.at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        seen = gather(memory.amplitudes, codes)
         return (seen * self.inverses + _UNKNOWN) * (self.priorities * memory.scale)
 
 

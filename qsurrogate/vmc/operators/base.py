@@ -10,7 +10,7 @@ import numpy as np
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._pytree import Pytree, static
 from qsurrogate.errors import InputError
-from qsurrogate.spins import Constrained, FullSpace, Levels, Sector, Space, space_of
+from qsurrogate.spins import Constrained, FullSpace, InputValues, Sector, Space, space_of
 
 _CONNECTIONS = 2**14  # that are held at a time
 _PAIRS = 4096  # of configurations, on which Hermiticity is tested
@@ -41,7 +41,7 @@ class Operator(Pytree):
 
     n: int = static()
     sector: Sector | None = static(default=None, kw_only=True)
-    levels: Levels = static(default=(1, -1), kw_only=True)
+    levels: InputValues = static(default=(1, -1), kw_only=True)
     guess: Any = dataclasses.field(default=None, kw_only=True)
     rivals: Any = dataclasses.field(default=None, kw_only=True)
     orbitals: Any = dataclasses.field(default=None, kw_only=True)

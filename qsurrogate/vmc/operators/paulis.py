@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import check_count, check_finite, check_shape, traced
 from qsurrogate.errors import InputError, TooLargeError
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.proposals import Jump
 from qsurrogate.spins import Sector, Space, packed, space_of
 from qsurrogate.vmc.operators.base import Operator, shared_settings

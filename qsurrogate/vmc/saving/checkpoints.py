@@ -13,8 +13,8 @@ import numpy as np
 from flax.core import meta
 
 from qsurrogate._pytree import named_leaves
+from qsurrogate._sharding import placed_like
 from qsurrogate.errors import InputError, SaveError
-from qsurrogate.markov.sharding import placed_like
 from qsurrogate.vmc.judging.attempts import Run, Runner
 from qsurrogate.vmc.judging.search import Attempt, Search, labelled
 from qsurrogate.vmc.saving import identity, migrations
@@ -77,19 +77,9 @@ def load(folder: str | os.PathLike[str]) -> Saved:
         return Saved(variables, labelled(progress["infos"], search), _readable(record["run"]))
 
 
-def predates_models(folder: str | None) -> bool:
-    """Whether it holds a run that began when the command had the paper's RBM alone."""
-    if not folder or not (steps := Folder(folder).steps()):
-        return False
-    saved = _record(Folder(folder), steps[-1])
-    return bool(saved.get("first format", saved["format"]) < 5)
-
-
-def holds_rbm(folder: str | None) -> bool:
-    """Whether it holds a run of the command with that model. At first the command had no other."""
-    if not folder or not (steps := Folder(folder).steps()):
-        return False
-    return predates_models(folder) or _record(Folder(folder), steps[-1])["run"].get("model", {}).get("module") == "RBM"
+def latest_record(folder: str | None) -> dict[str, Any] | None:
+    """All that the newest checkpoint holds but its arrays, if there is one."""
+    return _record(Folder(folder), steps[-1]) if folder and (steps := Folder(folder).steps()) else None
 
 
 class Checkpoints:

@@ -8,9 +8,9 @@ from flax import traverse_util
 
 from qsurrogate.spins import space_of
 from qsurrogate.vmc.judging.search import Search
-from qsurrogate.vmc.measuring.thinning import Thinnable
 from qsurrogate.vmc.operators.base import Operator
 from qsurrogate.vmc.operators.paulis import PauliSum
+from qsurrogate.vmc.operators.thinnable import Thinnable
 from qsurrogate.vmc.stepping.optimizers import NaturalGradient
 from qsurrogate.vmc.stepping.setup import Setup
 from qsurrogate.vmc.stepping.steps import unsettled

@@ -16,8 +16,8 @@ from qsurrogate import sampling
 from qsurrogate._compiling import LeanJit
 from qsurrogate._host import own_errors
 from qsurrogate._random import quick_key, random_array
+from qsurrogate._sharding import shard
 from qsurrogate.ising import Ising
-from qsurrogate.markov.sharding import shard
 from qsurrogate.spins import Space
 from qsurrogate.vmc.measuring.distinct import Distinct
 from qsurrogate.vmc.measuring.estimates import Estimate, centred, estimate, squared
@@ -49,7 +49,9 @@ class Noise(NamedTuple):
         return found._replace(variance=jnp.maximum(found.variance - self.added, _SURE * found.variance))
 
 
-class Batch(NamedTuple):
+class MeasuredBatch(NamedTuple):
+    """A sampler's batch reduced to its distinct configurations, with their local energies."""
+
     distinct: Distinct
     log_weights: jax.Array  # (chains, steps)
     sizes: jax.Array  # log |ψ| of each distinct configuration
@@ -74,7 +76,7 @@ class Batch(NamedTuple):
 
 def next_batches(
     key: jax.Array, setup: Any, state: Any, count: int, adapt: bool = True, training: bool = False
-) -> Iterator[tuple[Batch, sampling.State]]:
+) -> Iterator[tuple[MeasuredBatch, sampling.State]]:
     """Successive batches of a run's `state`, each with the sampler's next state.
 
     φ adapts in the first alone, and only if `adapt`, so that all weights share one scale. A device's
@@ -91,10 +93,10 @@ def next_batches(
 
 
 @LeanJit
-def joined(batches: tuple[Batch, ...], space: Space) -> Batch:
+def joined(batches: tuple[MeasuredBatch, ...], space: Space) -> MeasuredBatch:
     """Successive batches of one state and one φ, as one with longer chains."""
 
-    def of_samples(column: Callable[[Batch], jax.Array]) -> jax.Array:
+    def of_samples(column: Callable[[MeasuredBatch], jax.Array]) -> jax.Array:
         return jnp.concatenate([column(batch)[batch.distinct.places] for batch in batches], 1)
 
     spins = of_samples(lambda batch: batch.distinct.spins)
@@ -104,13 +106,16 @@ def joined(batches: tuple[Batch, ...], space: Space) -> Batch:
         for values in (of_samples(operator.attrgetter(name)) for name in ("sizes", "local_energies", "diagonal"))
     )
     log_weights, noise = jnp.hstack([batch.log_weights for batch in batches]), Noise.joined([x.noise for x in batches])
-    return Batch(distinct, log_weights, sizes, energies, diagonal, noise, batches[0].extremes, batches[-1].memory)
+    return MeasuredBatch(
+        distinct, log_weights, sizes, energies, diagonal, noise, batches[0].extremes, batches[-1].memory
+    )
 
 
 @LeanJit
 def chains(
     key: jax.Array, setup: Any, variables: Any, sampler: sampling.State, power: jax.Array, adapt: Any
 ) -> tuple[sampling.Batch, sampling.State]:
+    """Samples of the run's target, and the sampler's next state."""
     psi, target = tabulated(setup.wavefunction(variables), setup.hamiltonian.space, setup.table), setup.target
 
     def log_root(_: Any, spins: jax.Array) -> jax.Array:
@@ -124,7 +129,8 @@ def chains(
 @jax.jit
 def measured(
     key: jax.Array, setup: Any, variables: Any, found: sampling.Batch, power: jax.Array, ising: Ising, memory: Any
-) -> Batch:
+) -> MeasuredBatch:
+    """Local energies and final weights. It may move some samples to a partner (`spills`), or thin the partners."""
     hamiltonian, target, power = setup.hamiltonian, setup.target, power.astype(float)
     psi, spins = tabulated(setup.wavefunction(variables), hamiltonian.space, setup.table), found.spins
     # The paper's distributions are left as they are. The weight of a moved sample needs all its partners.
@@ -154,16 +160,20 @@ def measured(
         columns = logs, *over_rows(reduce, setup.matrix, psi, both, logs)
     extremes = Extremes(both.spins[:COUNT], *(column[:COUNT].real.astype(float) for column in columns[:3]))
     logs, energies, diagonal, terms, *rest = (column[COUNT:] for column in columns)
-    size, log_weights = logs.real.astype(float), found.log_weights.astype(float)
+    log_abs, log_weights = logs.real.astype(float), found.log_weights.astype(float)
     if spills:
         reach, inflow = rest
         share, starts = len(moved) / len(rows), reach[places].ravel().at[::_EVERY].set(origins).reshape(places.shape)
         factors = jnp.where(starts > 0, starts / ((1 - share) * reach + share * inflow)[places], 1)
-        log_weights = jnp.where(jnp.isfinite(log_weights), (2 - power) * size[places] + jnp.log(factors), log_weights)
+        log_weights = jnp.where(
+            jnp.isfinite(log_weights), (2 - power) * log_abs[places] + jnp.log(factors), log_weights
+        )
     elif target.alpha:
-        log_weights += 2 * (size - target.log_root(power, logs, energies))[places]
+        log_weights += 2 * (log_abs - target.log_root(power, logs, energies))[places]
     # An amplitude of zero, or one that underflows beside its partners', has no weight.
-    lost = jnp.isneginf(size) | (~jnp.isfinite(terms) & (size < size[places].max() + jnp.log(jnp.finfo(float).eps)))
+    lost = jnp.isneginf(log_abs) | (
+        ~jnp.isfinite(terms) & (log_abs < log_abs[places].max() + jnp.log(jnp.finfo(float).eps))
+    )
     log_weights = jnp.where(lost[places] & ~jnp.isnan(found.log_weights), -jnp.inf, log_weights)
     weights, zero = jax.nn.softmax(log_weights, axis=None), jnp.zeros((), float)
     noise = Noise(rounding(terms[places], weights, logs), zero, zero)
@@ -171,7 +181,9 @@ def measured(
         added = jnp.where(weights > 0, weights * rest[0][places], 0)
         shared = jnp.sum(added * (distinct.total(weights)[places] - weights))
         noise = noise._replace(shared=jax.nn.relu(shared), added=added.sum())
-    return Batch(distinct, log_weights, size, jnp.where(lost, 0, energies), diagonal, noise, extremes, memory)
+    return MeasuredBatch(
+        distinct, log_weights, log_abs, jnp.where(lost, 0, energies), diagonal, noise, extremes, memory
+    )
 
 
 def _partners(key: jax.Array, hamiltonian: Operator, spins: jax.Array) -> tuple[jax.Array, jax.Array]:

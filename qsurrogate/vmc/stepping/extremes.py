@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._random import random_array
-from qsurrogate.ising import Ising, matmul
+from qsurrogate.ising import Ising
 from qsurrogate.spins import Space
 
 COUNT = 32
@@ -50,7 +51,7 @@ def patterns(key: jax.Array, ising: Ising, space: Space) -> jax.Array:
     waves = matmul(jnp.where(mixed, random_array(jax.random.logistic, key, mixed.shape, modes.dtype), 0), modes.T)
     if qudits := space.qudits:  # The sites with the lowest waves are filled first.
         levels = jnp.where(waves < 0, qudits.tops[None], 0)
-        for where, total in qudits.runs():
+        for where, total in qudits.group_totals():
             if total is not None:
                 tops = qudits.tops[None, where]
                 ahead = jnp.where(waves[:, where, None] > waves[:, None, where], tops[None], 0).sum(2, jnp.int32)

@@ -13,7 +13,7 @@ from qsurrogate._pytree import Pytree, static
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.measuring.estimates import squared, times
 from qsurrogate.vmc.measuring.tangents import EASY_SYSTEM, MAX_JACOBIAN, tangent_type
-from qsurrogate.vmc.stepping.batches import Batch
+from qsurrogate.vmc.stepping.batches import MeasuredBatch
 from qsurrogate.vmc.stepping.watch import Watched
 
 _INERTIA = 0.6  # of the momentum, that is left uncorrected where samples repeat. On noisy steps it would overshoot
@@ -62,7 +62,7 @@ class NaturalGradient(Pytree):
 
     def __post_init__(self) -> None:
         for name in ("rate", "shift", "max_distance"):
-            check_range(name, getattr(self, name), above=0)
+            check_range(name, getattr(self, name), above=0, optional=True)
         check_range("momentum", self.momentum, least=0, below=1)
 
     def most_samples(self, parameters: int) -> int:
@@ -74,7 +74,7 @@ class NaturalGradient(Pytree):
         return NaturalState(jnp.int32(0), jnp.zeros((), vector.real.dtype), jnp.zeros_like(vector))
 
     def update(
-        self, state: NaturalState, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any
+        self, state: NaturalState, psi: Wavefunction, batch: MeasuredBatch, watched: Watched, scale: Any
     ) -> tuple[Any, NaturalState]:
         weights, deviations = batch.deviations()
         real = state.rate.dtype
@@ -127,14 +127,16 @@ class FromOptax(Pytree):
     def init(self, psi: Wavefunction) -> Any:
         return self.optimizer.init(psi.params)
 
-    def update(self, state: Any, psi: Wavefunction, batch: Batch, watched: Watched, scale: Any) -> tuple[Any, Any]:
+    def update(
+        self, state: Any, psi: Wavefunction, batch: MeasuredBatch, watched: Watched, scale: Any
+    ) -> tuple[Any, Any]:
         gradient = energy_gradient(psi, batch)
         with standard_promotion():
             updates, state = self.optimizer.update(gradient, state, psi.params)
         return optax.apply_updates(psi.params, jax.tree.map(lambda leaf: times(scale, leaf), updates)), state
 
 
-def energy_gradient(psi: Wavefunction, batch: Batch) -> Any:
+def energy_gradient(psi: Wavefunction, batch: MeasuredBatch) -> Any:
     """∂E/∂Re + i ∂E/∂Im of each parameter, by the covariance estimator."""
     weights, deviations = batch.deviations()
     tangent = tangent_type(psi)(psi, batch.distinct, weights)

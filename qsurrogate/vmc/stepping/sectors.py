@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qsurrogate._arrays import matmul
 from qsurrogate._checks import traced
-from qsurrogate.ising import matmul
 from qsurrogate.spins import Space
 from qsurrogate.vmc.measuring.spreads import probed_moves
 from qsurrogate.vmc.operators.base import Operator

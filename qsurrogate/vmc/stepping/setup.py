@@ -81,7 +81,7 @@ class Setup(Pytree):
                 log_psi(params, spins), whose first `params` are then given to `train` or `init`.
             proposal: a step of it, such as a circuit, goes into each sample.
             sweeps: classical sweeps on φ on either side of that step: by default as many as the state needs.
-                With 0 the proposal works alone.
+                With 0 the proposal works alone. `qs.Sampler.of` counts both sides together.
             block_size: how many spins a circuit acts on. If it is simulated, all up to 512 states, and else 8.
             n_samples: in a batch, rounded up to a multiple of `n_chains`; by default 1,024. A step takes one batch.
             max_samples: up to which `train` takes more batches in a step, if the noise demands. By default 16,384,

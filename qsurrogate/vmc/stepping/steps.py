@@ -11,11 +11,11 @@ from qsurrogate import sampling
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._compiling import LeanJit, meanwhile
 from qsurrogate._random import quick_key
+from qsurrogate._sharding import replicated
 from qsurrogate.errors import TooLargeError
-from qsurrogate.markov.sharding import replicated
 from qsurrogate.vmc.measuring.thinning import Memory, blank_memory
 from qsurrogate.vmc.stepping import watch
-from qsurrogate.vmc.stepping.batches import Batch, chains, joined, measured, next_batches
+from qsurrogate.vmc.stepping.batches import MeasuredBatch, chains, joined, measured, next_batches
 from qsurrogate.vmc.stepping.setup import Setup
 from qsurrogate.vmc.stepping.targets import LOWEST_POWER
 
@@ -29,7 +29,7 @@ class State(NamedTuple):
         variables: of the model.
         optimizer: its state.
         sampler: its state, which holds φ.
-        fallback: those three, where the energy was last found to be sound.
+        fallback: those three, where the energy was last found to be sound. Checkpoints rely on their order.
         ceiling: an energy above this means that the last step went wrong.
         caution: scales the step. An undo halves it, and then it is regained.
         power: of |ψ|, that is sampled.
@@ -120,11 +120,11 @@ def parameter_count(key: jax.Array, setup: Setup, variables: Any) -> int:
     return sum(map(np.size, jax.tree.leaves(setup.wavefunction(variables).params)))
 
 
-def batch_shapes(setup: Setup, state: State) -> Batch:
+def batch_shapes(setup: Setup, state: State) -> MeasuredBatch:
     return jax.eval_shape(lambda state: next(next_batches(jax.random.key(0), setup, state, 1))[0], state)
 
 
-def _later_parts(key: jax.Array, setup: Setup, state: State, batch: Batch) -> list[Any]:
+def _later_parts(key: jax.Array, setup: Setup, state: State, batch: MeasuredBatch) -> list[Any]:
     found = chains.eval_shape(key, setup.for_sampling(), state.variables, state.sampler, state.power, True)[0]
     return [
         measured.lower(
@@ -201,7 +201,7 @@ def step(key: jax.Array, setup: Setup, state: State, scale: Any = 1.0, *, batche
 
 @LeanJit
 def _update(
-    key: jax.Array, setup: Setup, state: State, batch: Batch, sampler: sampling.State, scale: Any
+    key: jax.Array, setup: Setup, state: State, batch: MeasuredBatch, sampler: sampling.State, scale: Any
 ) -> tuple[State, Info]:
     psi = setup.wavefunction(state.variables)
     if setup.pull:

@@ -31,7 +31,7 @@ class Target(Pytree):
     alpha: float = static(default=0.0)
 
     def __post_init__(self) -> None:
-        check_range("power", self.power, above=0)
+        check_range("power", self.power, above=0, optional=True)
         check_range("alpha", self.alpha)
         self._set(alpha=float(self.alpha))
 

@@ -13,7 +13,7 @@ from qsurrogate._random import random_index
 from qsurrogate.models.wavefunction import Wavefunction
 from qsurrogate.vmc.measuring.distinct import Distinct
 from qsurrogate.vmc.measuring.tangents import tangent_type
-from qsurrogate.vmc.stepping.batches import Batch
+from qsurrogate.vmc.stepping.batches import MeasuredBatch
 
 PLACES = 64
 
@@ -24,7 +24,7 @@ class Watched(NamedTuple):
     deviations: jax.Array  # what stands for E_loc − E there
 
 
-def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: Batch) -> Watched:
+def renewed(key: jax.Array, setup: Any, state: Any, psi: Wavefunction, batch: MeasuredBatch) -> Watched:
     """The worst of the last list, its neighbours, the samples' neighbours and random configurations."""
     if tangent_type(psi).linear:  # Its nodes are everywhere, and a step crosses them without harm.
         return Watched(state.watched[:0], jnp.zeros(0), jnp.zeros(0))

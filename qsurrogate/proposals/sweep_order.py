@@ -24,7 +24,7 @@ def exchange_schedule(sector: Sector, edges: Iterable[Any] | None) -> np.ndarray
 
 
 def shift_schedule(qudits: Qudits, edges: Iterable[Any] | None) -> np.ndarray:
-    """Exchanges within each run that has a total. The other sites move alone, in every round."""
+    """Exchanges within each group that has a total. The other sites move alone, in every round."""
     if qudits.free.all():
         return flip_schedule(qudits.n)
     sizes = [
