@@ -171,10 +171,11 @@ class RandomQuench(_Evolution):
     n_times: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        for name, most in (("gammas", 1), ("times", np.inf)):
-            check_shape(name, jnp.asarray(ends := getattr(self, name)), (2,))
-            for end in ends:
-                check_range(name, end, least=0, most=most)
+        for name in ("gammas", "times"):
+            check_shape(name, jnp.asarray(getattr(self, name)), (2,))
+        for gamma, time in zip(self.gammas, self.times, strict=True):
+            check_range("gammas", gamma, least=0, most=1)
+            check_range("times", time, least=0)
         if check_count("n_gammas", self.n_gammas) > 32:
             raise InputError(f"`n_gammas` may be 32 at most, but is {self.n_gammas}.")
         self._make_real("gammas", "times")

@@ -117,11 +117,13 @@ def hopping(jastrow, key, spins):
 
 
 BOSONS, FREE = qs.Qudits([4] * 4, total=3), qs.Qudits([3, 2, 6])
+TALL = qs.Qudits([18, 2])  # Its wells are looked up.
 MOVES = {
     "shifts": (MIXED, stepping(Shift(qudits=MIXED))),
     "hops": (BOSONS, hopping),
     "sweeps": (MIXED, stepping(ShiftSweep.on(MIXED, [(0, 1)]).replace(length=2))),
     "free sweeps": (FREE, stepping(ShiftSweep.on(FREE))),
+    "tall sweeps": (TALL, stepping(ShiftSweep.on(TALL))),
     "circuits": (MIXED, stepping(LevelBlock(qs.proposals.Trotter(time=1.8), 4, qudits=MIXED))),
 }
 
