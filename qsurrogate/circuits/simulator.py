@@ -96,6 +96,7 @@ class Simulator(Pytree):
         batches, lanes, width = _plan(len(starts), self.size)
         slots = jnp.arange(batches * lanes * width).reshape(batches, lanes, width) % len(starts)
 
+        @jax.checkpoint
         def run_batch(batch: jax.Array) -> jax.Array:
             return finish(batch, jnp.concatenate(self._evolve(starts, list(slots[batch]))))
 
@@ -135,6 +136,7 @@ class Simulator(Pytree):
             parts = (rows if len(rows) == 1 else rows[lane] for rows in self.diagonal)
             return [part.reshape(-1, shape[0], tail).swapaxes(0, 1) for part in parts]
 
+        @jax.checkpoint  # Storing every product for a gradient takes longer than repeating them.
         def advance(number: jax.Array, states: list[Pair]) -> list[Pair]:
             return [layer(number, *lane) for lane in zip(states, diagonals, strict=True)]
 
