@@ -95,7 +95,7 @@ def tuned():
 def tailored(count=6):
     """A schedule tuned to each instance of 10 spins. That needs its whole matrix, so it only shows what is possible."""
     models, ramp = [qs.Ising.random(key, 10) for key in jax.random.split(KEY, count)], Schedule.ramp(13, False)
-    best = np.array([qs.markov.tune(ramp, [model], steps=40)[1].max() for model in models])
+    best = np.array([qs.markov.tune(ramp, [model], steps=30)[1].max() for model in models])
     h = np.array([qs.markov.gap(PAPER_H, model) for model in models])
     print_header("instances", "H", "tailored", "ratio of means", "of geometric means")
     print_row(count, h.mean(), best.mean(), best.mean() / h.mean(), stats.gmean(best / h))

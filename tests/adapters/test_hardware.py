@@ -178,3 +178,8 @@ def test_bad_input_names_its_cause(key, tmp_path):
     ]:
         with pytest.raises(InputError, match=words):
             call()
+
+
+def test_a_budget_that_is_a_bare_number_is_refused():
+    with pytest.raises(qs.errors.InputError, match="`budget` must be"):
+        qs.qiskit.HardwareTrotter(AerSimulator()).set_budget(120)

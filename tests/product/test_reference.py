@@ -23,7 +23,7 @@ def gaps(value):
     text = value.__doc__ or ""
     if inspect.isclass(value):
         if issubclass(value, Exception):
-            return [] if text else ["a summary"]
+            return [] if ">>>" in text else ["an example"]
         builders = [
             getattr(value, name) for name, x in vars(value).items() if isinstance(x, classmethod) and name[0] != "_"
         ]
