@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,13 @@ def _advance(key: jax.Array, proposal: Proposal, ising: Ising, state: ChainState
     return step(key, proposal, ising, state)[0]
 
 
-class _Steps(Reversible):
+class _Combined(Proposal):
+    def replace(self, **changes: Any) -> Self:
+        """The sector follows the new parts."""
+        return super().replace(**{"sector": None} | changes)
+
+
+class _Steps(_Combined, Reversible):
     """Whole Metropolis steps of `parts`."""
 
     parts: Sequence[Proposal]
@@ -112,7 +118,7 @@ class Mixture(_Steps):
         return jnp.stack(promoted(*(step_matrix(part, ising) for part in self.parts))).mean(0)
 
 
-class _Wrapper(Proposal):
+class _Wrapper(_Combined):
     proposal: Proposal
 
     def __post_init__(self) -> None:

@@ -38,7 +38,7 @@ def tune(
         objective: a positive figure to raise.
 
     Returns:
-        The best valid proposal found, and the geometric mean of `objective` at each step, of shape (steps,).
+        The best proposal found, and the geometric mean of `objective` at each step, of shape (steps,).
 
     Example:
         >>> start = qs.proposals.Schedule.like(qs.proposals.Trotter(time=3.2))
@@ -58,15 +58,16 @@ def tune(
     batch, state, visited, scores = jax.tree.map(lambda *parts: jnp.stack(parts), *models), optimizer.init(free), [], []
     for _ in range(steps):
         visited.append(free)
-        free, state, score = _improve(proposal, free, state, batch, optimizer, objective)
+        moved, state, score = _improve(proposal, free, state, batch, optimizer, objective)
+        for at, leaf in moved.items():  # A number stays where it is if it would pass a bound, such as γ ≤ 1.
+            free = trial if _is_valid(_with(proposal, trial := free | {at: leaf})) else free
         scores.append(float(score))
     check_finite("objective", scores[0])
-    best_first = (_with(proposal, visited[step]) for step in np.argsort(np.negative(scores), kind="stable"))
-    return next(filter(_is_valid, best_first), proposal), np.array(scores)
+    return _with(proposal, visited[np.nanargmax(scores)]), np.array(scores)
 
 
 def _is_valid(tree: Any) -> bool:
-    """Whether each proposal in it passes its own checks. The ascent knows no bounds, such as γ ≤ 1."""
+    """Whether each proposal in it passes its own checks."""
     if not isinstance(tree, Proposal):
         return not isinstance(tree, tuple) or all(map(_is_valid, tree))
     try:

@@ -19,7 +19,7 @@ from runtime_service import Cloud, Killed, kill_at_random
 import qsurrogate as qs
 from qsurrogate._host import own_errors
 from qsurrogate.proposals.base import Progress
-from qsurrogate.qiskit import Budget, HardwareTrotter, allowance, costs, design, local
+from qsurrogate.qiskit import Budget, HardwareTrotter, allowance, costs, design, local, serving
 from qsurrogate.qiskit.blocks import Blocks
 from qsurrogate.qiskit.pool import Pool
 from qsurrogate.qiskit.supply import Supply
@@ -53,17 +53,18 @@ def drawn(ising, count, space):
 
 def mix_by_state(monkeypatch):
     """Keeps old shots, and refills from the latest circuit."""
-    latest, on_host, fire = [], qs.qiskit.Hardware._on_host, Supply._fire
+    latest, on_host, fire = [], serving.move, Supply._fire
 
-    def noting(self, spins, seed, memory, circuit, ising):
+    def noting(*arguments):
+        *_, circuit, _ = arguments
         latest.append(jax.tree.map(np.array, circuit))
-        return on_host(self, spins, seed, memory, circuit, ising)
+        return on_host(*arguments)
 
     def newest(self, lot):
         self.blocks = Blocks.of(latest[-1], self.blocks.sites)
         return fire(self, lot)
 
-    monkeypatch.setattr(qs.qiskit.Hardware, "_on_host", noting)
+    monkeypatch.setattr(serving, "move", noting)
     monkeypatch.setattr(Supply, "_fire", newest)
     monkeypatch.setattr(allowance, "era", lambda step, sparing: (0, 10**3))
     monkeypatch.setattr(allowance, "_SWITCHES", (0,))

@@ -243,7 +243,11 @@ def test_tuning_frees_a_whole_number_and_keeps_to_the_bounds():
 
     start = markov.Mixture([Quench(11, 0.9), markov.Repeat(Local(), 2)])
     tuned, scores = markov.tune(start, [ISING], steps=20, objective=objective)
-    assert scores.max() > 12.2 > objective(tuned, ISING) > 12
-    assert tuned.parts[0].time > 11
+    close(objective(tuned, ISING), scores.max(), atol=1e-4)
+    assert tuned.parts[0].time > 11.25
     assert tuned.parts[0].gamma <= 1
     assert tuned.parts[1].count == 2
+
+
+def test_a_combination_takes_the_sector_of_new_parts():
+    assert markov.Repeat(Trotter(sector=qs.Sector(4, 2)), 2).replace(proposal=Local()).sector is None

@@ -15,7 +15,7 @@ from qsurrogate.vmc.measuring.distinct import Distinct
 from qsurrogate.vmc.measuring.estimates import estimate
 from qsurrogate.vmc.measuring.local import Table, local_values, tabulated
 from qsurrogate.vmc.measuring.tangents import RBMTangent, Tangent
-from qsurrogate.vmc.stepping.batches import Batch
+from qsurrogate.vmc.stepping.batches import MeasuredBatch
 from qsurrogate.vmc.stepping.optimizers import energy_gradient
 
 TERMS = {"X0 Y1": 0.7, "Z2": -0.4, "Y0 Z1 Y3 X4": 0.3, "X2": 1.1, "Z0 Z4": 0.5, "": 0.2}
@@ -103,7 +103,7 @@ def test_the_weighted_gradient_is_that_of_the_energy():
         return (jnp.vdot(amplitudes, DENSE @ amplitudes) / jnp.vdot(amplitudes, amplitudes)).real
 
     got = jax.jit(energy_gradient)(
-        psi, Batch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None, None)
+        psi, MeasuredBatch(EVERYTHING, jnp.log(weights), None, jnp.asarray(energies), None, None, None, None)
     )
     jax.tree.map(lambda a, b: close(a, b.conj(), atol=1e-10), got, jax.jit(jax.grad(energy))(psi.params))
 

@@ -14,7 +14,7 @@ from qsurrogate.vmc.measuring import partners
 from qsurrogate.vmc.measuring.distinct import Distinct
 from qsurrogate.vmc.measuring.local import local_values
 from qsurrogate.vmc.measuring.tangents import tangent_type
-from qsurrogate.vmc.stepping.batches import Batch, Noise, joined
+from qsurrogate.vmc.stepping.batches import MeasuredBatch, Noise, joined
 from qsurrogate.vmc.stepping.extremes import COUNT, Extremes, patterns
 from qsurrogate.vmc.stepping.optimizers import energy_gradient
 from qsurrogate.vmc.stepping.watch import Watched
@@ -58,7 +58,7 @@ def test_energy_gradient_and_step_are_those_of_full_summation(name):
     @jax.jit
     def ours(psi):
         logs, energies = local_values(hamiltonian, psi, distinct := Distinct.all(states))
-        batch = Batch(distinct, 2 * logs.real[None], None, energies, None, None, None, None)
+        batch = MeasuredBatch(distinct, 2 * logs.real[None], None, energies, None, None, None, None)
         start, nothing = optimizer.init(psi)._replace(last=last), Watched(states[:0], jnp.zeros(0), jnp.zeros(0))
         return energies, energy_gradient(psi, batch), optimizer.update(start, psi, batch, nothing, 1.0)[1].last
 
@@ -127,7 +127,7 @@ def test_joined_batches_keep_every_sample():
     def batch(numbers):
         distinct = Distinct.of(qs.spins.FullSpace(4).spins(jnp.array(numbers)), qs.spins.FullSpace(4))
         own = qs.spins.FullSpace(4).index(distinct.spins).astype(float)
-        return Batch(distinct, jnp.zeros((2, 2)), own, 2 * own, 3 * own, Noise(*jnp.zeros(3)), None, None)
+        return MeasuredBatch(distinct, jnp.zeros((2, 2)), own, 2 * own, 3 * own, Noise(*jnp.zeros(3)), None, None)
 
     both = joined([batch([[1, 5], [5, 9]]), batch([[9, 2], [2, 2]])], qs.spins.FullSpace(4))
     assert both.distinct.used == 4

@@ -11,7 +11,7 @@ from scipy import stats
 
 import qsurrogate as qs
 from qsurrogate._random import quick_key
-from qsurrogate.sampling.chains import Chains, Rates, Walker, walk
+from qsurrogate.sampling.chains import Positions, Rates, Walker, walk
 from qsurrogate.sampling.moves import Guide, Moves
 from qsurrogate.sampling.peaks import Peaks
 
@@ -33,7 +33,7 @@ def moved(space, moves, ising, table, starts, rates):
 
     def one_chain(key, spins):
         """Chains that move together share a route through the sweep, so each gets a key of its own."""
-        start = Walker.at(Chains(spins[None], log_density(spins[None])))
+        start = Walker.at(Positions(spins[None], log_density(spins[None])))
         return space.index(walk(quick_key(key), log_density, moves, guide, start, rates).chains.spins)[0]
 
     peaks = Peaks(space.states()[np.array([1, 7, 9])], table[:3].at[2].set(-jnp.inf))
