@@ -9,6 +9,7 @@ import os
 import pathlib
 import subprocess
 import sys
+import time
 
 NAMES = """circuit sampler spaces hard frustrated ablation netket_runs ground_states molecules verdicts training
 deep_step race proposals hardware walks interfaces growth limits"""
@@ -19,5 +20,7 @@ if __name__ == "__main__":
     names = NAMES.split()
     for name in names[names.index(sys.argv[1]) if sys.argv[1:] else 0 :]:
         print(f"\n## {name}\n", flush=True)
+        start = time.monotonic()
         failures += subprocess.run([sys.executable, pathlib.Path(__file__).with_name(f"{name}.py")]).returncode != 0
+        print(f"{name} took {(time.monotonic() - start) / 60:.0f} minutes.", flush=True)
     sys.exit(failures)
