@@ -91,7 +91,7 @@ class DeviceError(RuntimeError):
         >>> from qiskit_aer import AerSimulator
         >>> proposal = qs.qiskit.HardwareTrotter(AerSimulator(), budget=qs.qiskit.Budget(jobs=0))
         >>> try:
-        ...     qs.sample(jax.random.key(0), proposal, qs.Ising.zeros(2), n_steps=1)
+        ...     qs.sample(jax.random.key(0), proposal, qs.Ising.zeros(2), n_chains=1, n_steps=1)
         ... except qs.errors.DeviceError as error:
         ...     print(type(error).__name__, proposal.usage.jobs)
         BudgetError 0
@@ -104,7 +104,7 @@ class BudgetError(DeviceError):
     Example:
         >>> from qiskit_aer import AerSimulator
         >>> proposal = qs.qiskit.HardwareTrotter(AerSimulator(), budget=qs.qiskit.Budget(jobs=0))
-        >>> qs.sample(jax.random.key(0), proposal, qs.Ising.zeros(2), n_steps=1)
+        >>> qs.sample(jax.random.key(0), proposal, qs.Ising.zeros(2), n_chains=1, n_steps=1)
         Traceback (most recent call last):
         qsurrogate.errors.BudgetError: The next job could bring the jobs to 1, past the budget of 0...
     """
