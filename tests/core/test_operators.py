@@ -126,3 +126,11 @@ def test_what_cannot_be_raised_under_jit_is_nan():
 def test_bad_input_names_its_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_second_exact_energy_compiles_nothing(compilations):
+    first, second = qs.vmc.xxz(4, 1), qs.vmc.xxz(4, 2)
+    energy = qs.vmc.exact_energy(first)
+    compilations.clear()
+    assert qs.vmc.exact_energy(second) < energy
+    assert not compilations

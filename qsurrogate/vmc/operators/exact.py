@@ -18,6 +18,11 @@ def _rows(operator: Operator, index: jax.Array) -> tuple[jax.Array, jax.Array]:
     return operator.space.index(others), jnp.where(operator.space.contains(spins)[:, None], elements, 0)
 
 
+@jax.jit
+def _inside(operator: Operator) -> jax.Array:
+    return operator.space.contains(operator.space.states())
+
+
 def check_summable(operator: Operator) -> None:
     operator.space.check_size(MAX_ELEMENTS // operator.width, "sum over", "Estimate by sampling instead.")
 
@@ -59,7 +64,7 @@ def exact_energy(operator: Operator) -> float:
         -8.0
     """
     matrix = sparse_matrix(operator := check_hamiltonian("operator", operator))
-    inside = np.flatnonzero(jax.jit(lambda: operator.space.contains(operator.space.states()))())
+    inside = np.flatnonzero(_inside(operator))
     matrix = matrix[inside][:, inside].astype(np.result_type(matrix.dtype, np.float64))
     if len(inside) <= 512 or not matrix.nnz:
         return float(np.linalg.eigvalsh(matrix.toarray())[0]) if matrix.nnz else 0.0
