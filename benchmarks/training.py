@@ -111,7 +111,7 @@ def water(seeds=3):
     exact, space = qs.vmc.exact_energy(operator), nk.hilbert.Spin(0.5, 12)
     hilbert = nk.hilbert.Spin(0.5, 12, constraint=nk.hilbert.constraint.SumOnPartitionConstraint((-2, -2), (6, 6)))
     matrix, states = qs.vmc.sparse_matrix(operator), np.asarray(operator.space.states())
-    hamiltonian = nk.operator.PauliStringsJax(hilbert, *pauli_strings(operator, space.size))
+    hamiltonian = nk.operator.PauliStringsJax(hilbert, *pauli_strings(operator.paulis(), space.size))
     logs = jax.jit(lambda variables: model.apply(variables, states))
     chain = nk.graph.Graph([pair for half in (range(6), range(6, 12)) for pair in itertools.combinations(half, 2)])
 
