@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qsurrogate._arrays import matmul
+from qsurrogate._arrays import gather, matmul
 from qsurrogate._pytree import static
 from qsurrogate._random import random_index
 from qsurrogate.chemistry.fermions import from_tables
@@ -146,9 +146,7 @@ class Electronic(Thinnable):
                 start, changes = m * m * start, [own[:, pairs[:, 0]] ^ own[:, pairs[:, 1]] for pairs in block]
             # Without the barriers, XLA would find each pair's numbers again for every slot.
             start, end, (left, to), table = jax.lax.optimization_barrier((start, end, changes, table))
-            found = table.at[start[:, :, None] + end[:, None]].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
+            found = gather(table, start[:, :, None] + end[:, None])
             parts.append(found * factor(left[:, :, None] ^ to[:, None]))
         return jnp.hstack([part.reshape(len(spins), -1) for part in jax.lax.optimization_barrier(parts)])
 

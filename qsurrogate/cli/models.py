@@ -34,22 +34,21 @@ def name(options: argparse.Namespace, system: System) -> str:
     if system.fermionic:
         solved = system.molecular and system.hamiltonian.space.size <= _PAPERS
         return "rbm" if solved or options.alpha is not None or _holds_rbm(options.checkpoint) else "backflow"
-    if not lattice or system.hamiltonian.space.size <= _SMALL or _predates_models(options.checkpoint):
+    if not lattice or system.hamiltonian.space.size <= _SMALL or _predates_models(latest_record(options.checkpoint)):
         return "rbm"
     if options.alpha is not None:
         return "symmetric" if system.symmetric else "rbm"
     return "symmetric" if system.positive and lattice.periodic else "convnet"
 
 
-def _predates_models(folder: str | None) -> bool:
-    """Whether it holds a run that began when the command had the paper's RBM alone."""
-    saved = latest_record(folder)
+def _predates_models(saved: dict[str, Any] | None) -> bool:
+    """Whether it is the record of a run that began when the command had the paper's RBM alone."""
     return saved is not None and saved.get("first format", saved["format"]) < 5
 
 
 def _holds_rbm(folder: str | None) -> bool:
     saved = latest_record(folder)
-    return saved is not None and (_predates_models(folder) or saved["run"].get("model", {}).get("module") == "RBM")
+    return saved is not None and (_predates_models(saved) or saved["run"].get("model", {}).get("module") == "RBM")
 
 
 def accuracy(options: argparse.Namespace, system: System) -> float:

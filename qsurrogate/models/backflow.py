@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from qsurrogate._arrays import matmul
+from qsurrogate._arrays import gather, matmul
 from qsurrogate._checks import check_count, check_finite, traced
 from qsurrogate._random import random_array
 from qsurrogate.errors import InputError
@@ -175,9 +175,7 @@ def network(variables: Mapping[str, Any], occupied: jax.Array, nudges: Sequence[
         sites = jnp.sum(passed[None] <= places.astype(dtype)[:, None, None], 1, dtype=kind)
         # Single entries are gathered, since XLA would transpose everything to gather whole rows.
         entries = order * (number * m + sites.clip(max=m - 1))[:, None] + places[None, :, None]
-        rows = changed.at[entries * len(columns) + columns[None, None]].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        rows = gather(changed, entries * len(columns) + columns[None, None])
         padding = np.maximum.outer(places, places) >= _shell(fixed, spin).shape[1]
         matrices.append(jnp.where(padding[:, :, None], np.eye(order, dtype=dtype)[:, :, None], rows))
     signs, logs = (part.reshape(2, -1) for part in signed_log_det(jnp.concatenate(matrices, 2)))
