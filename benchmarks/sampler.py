@@ -82,6 +82,7 @@ def netket_rates(make, model, variables, hamiltonian, graph, start):
 
 def compare(name, ours, theirs, model, snapshots, hamiltonian, graph):
     """Of several samplers of NetKet's, the best counts."""
+    jax.clear_caches()  # Training, or an earlier state, may have compiled the first batch.
     options = {"variables": snapshots[0], "n_samples": BATCHES[1], "sampler_seed": 0}
     state = nk.vqs.MCState(ours(n_chains=OUR_CHAINS), model, **options)
     first = seconds(state.sample)
