@@ -1,6 +1,6 @@
 """How reliably, and how soon, the defaults of `qsurrogate run` find ground states.
 
-python benchmarks/ground_states.py [xxz | molecules | commands | lattices | quantum_lattices ...]
+python benchmarks/ground_states.py [xxz | molecules | first_steps | commands | lattices | quantum_lattices ...]
 """
 
 import json
@@ -12,7 +12,9 @@ import numpy as np
 from timing import command, print_header, print_machine, print_row
 
 import qsurrogate as qs
+from qsurrogate import plots
 from qsurrogate.cli import models, options, systems
+from qsurrogate.studies import paper
 
 
 def distances(words, seeds):
@@ -61,6 +63,14 @@ def molecules():
         print_row(words, 1e3 * float(np.median(above)), 1e3 * above.max(), steps, f"{converged} of 10")
 
 
+def first_steps():
+    """The curves of our version of the paper's figure S6."""
+    print_header("molecule", "first step with a sampled energy within 1.6 mHa")
+    for curve in paper.errors(jax.random.key(0), paper.FULL.geometries).axes[0].lines[:-1]:
+        steps, errors = curve.get_data()
+        print_row(curve.get_label(), min(steps[errors < plots.CHEMICAL_ACCURACY], default="none"))
+
+
 def commands():
     print_header("command", "first run, s", "repeated, s")
     for words in ["--help", "run xxz", "run xxz --sites 12", "run lih", "run h2o", "gaps"]:
@@ -90,6 +100,6 @@ def quantum_lattices():
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_machine("pyscf")
-    for part in sys.argv[1:] or ["xxz", "molecules", "commands", "lattices", "quantum_lattices"]:
+    for part in sys.argv[1:] or ["xxz", "molecules", "first_steps", "commands", "lattices", "quantum_lattices"]:
         globals()[part]()
         print()
