@@ -93,16 +93,20 @@ def step():
         one_step(side, dtype)
 
 
-def time_to_accuracy(advance, error, limit):
-    """Seconds of steps after the first two, which compile, until the state is within `ACCURACY`; and its error."""
-    spent, lowest = 0.0, np.inf
+def times_to_accuracy(runs, error, limit):
+    """For each run, the seconds of steps until it is within `ACCURACY`, and its error.
+
+    The first two steps compile, and do not count. Runs take turns, so that a slow spell hits them all.
+    """
+    spent, lowest = np.zeros(len(runs)), np.full(len(runs), np.inf)
     for number in itertools.count():
-        start = time.perf_counter()
-        params = jax.block_until_ready(advance())
-        spent += (time.perf_counter() - start) * (number >= 2)
-        lowest = min(lowest, error(params if "params" in params else {"params": params}))
-        if lowest < ACCURACY or spent > limit:
-            return spent, lowest
+        if not (going := np.flatnonzero((lowest >= ACCURACY) & (spent <= limit))).size:
+            return np.stack([spent, lowest], 1)
+        for place in going:
+            start = time.perf_counter()
+            params = jax.block_until_ready(runs[place]())
+            spent[place] += (time.perf_counter() - start) * (number >= 2)
+            lowest[place] = min(lowest[place], error(params if "params" in params else {"params": params}))
 
 
 def water(seeds=3):
@@ -140,8 +144,10 @@ def water(seeds=3):
     contestants = [("ours", ours, [proposal], seeds) for proposal in (qs.proposals.Trotter(), None)]
     contestants += [("NetKet, full summation", summed, setting, seeds) for setting in [(0.1, 1e-3), (0.1, 1e-4)]]
     contestants += [("NetKet, sampling", sampled, setting, 1) for setting in [(0.1, 1e-2), (0.1, 1e-3)]]
-    for name, build, setting, count in contestants:
-        times, errors = zip(*(time_to_accuracy(build(seed, *setting), error, 20) for seed in range(count)), strict=True)
+    runs = [build(seed, *setting) for _, build, setting, count in contestants for seed in range(count)]
+    results = iter(times_to_accuracy(runs, error, 20))
+    for name, _, setting, count in contestants:
+        times, errors = zip(*itertools.islice(results, count), strict=True)
         label = ("quantum" if setting[0] else "classical") if name == "ours" else "rate {}, shift {}".format(*setting)
         reached = f"{sum(error < ACCURACY for error in errors)} of {count}"
         print_row(name, label, reached, statistics.median(times), 1e3 * statistics.median(errors))
