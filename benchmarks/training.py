@@ -17,8 +17,7 @@ import optax
 from timing import print_header, print_machine, print_row, race, seconds
 
 import qsurrogate as qs
-
-ACCURACY = 1.6e-3
+from qsurrogate.plots import CHEMICAL_ACCURACY
 
 
 def netket_driver(hamiltonian, state, rate, shift, longest=1e9, **options):
@@ -94,13 +93,13 @@ def step():
 
 
 def times_to_accuracy(runs, error, limit):
-    """For each run, the seconds of steps until it is within `ACCURACY`, and its error.
+    """For each run, the seconds of steps until it is within chemical accuracy, and its error.
 
     The first two steps compile, and do not count. Runs take turns, so that a slow spell hits them all.
     """
     spent, lowest = np.zeros(len(runs)), np.full(len(runs), np.inf)
     for number in itertools.count():
-        if not (going := np.flatnonzero((lowest >= ACCURACY) & (spent <= limit))).size:
+        if not (going := np.flatnonzero((lowest >= CHEMICAL_ACCURACY) & (spent <= limit))).size:
             return np.stack([spent, lowest], 1)
         for place in going:
             start = time.perf_counter()
@@ -149,7 +148,7 @@ def water(seeds=3):
     for name, _, setting, count in contestants:
         times, errors = zip(*itertools.islice(results, count), strict=True)
         label = ("quantum" if setting[0] else "classical") if name == "ours" else "rate {}, shift {}".format(*setting)
-        reached = f"{sum(error < ACCURACY for error in errors)} of {count}"
+        reached = f"{sum(error < CHEMICAL_ACCURACY for error in errors)} of {count}"
         print_row(name, label, reached, statistics.median(times), 1e3 * statistics.median(errors))
 
 
