@@ -8,7 +8,7 @@ replace others, "hidden" likewise beside a large parameter that stays, and "grow
 weight grows. Elsewhere, "share" is the effective share of samples, and "speed" is effective samples per second.
 
 RIDGE, CLIMB and BURN_IN_SWEEPS change nothing here. Each matters on small, sharp states, and a test fails without it.
-Nor does NEED_FADING, without which frustrated.py loses more runs.
+Nor does NEED_FADING, without which frustrated.py loses more runs. Nor does LOW_ACCEPTANCE.
 """
 
 import functools
