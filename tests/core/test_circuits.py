@@ -48,8 +48,7 @@ def test_the_row_table_returns_what_the_simulator_would(entries, monkeypatch, ke
 @pytest.mark.parametrize(("n", "chains", "limit"), [(24, 64, 2**30), (16, 4096, 2**26)])
 def test_memory_does_not_grow_with_the_chains(n, chains, limit, key):
     compiled = jax.jit(qs.propose).lower(key, Trotter(), instance(n), jnp.ones((chains, n), jnp.int8)).compile()
-    # A GPU takes as many starts at once as the largest state has room for.
-    assert compiled.memory_analysis().temp_size_in_bytes < (limit if jax.default_backend() == "cpu" else 1.25 * 2**30)
+    assert compiled.memory_analysis().temp_size_in_bytes < limit
 
 
 def test_tiles_give_the_values_and_derivatives_of_a_dense_mixer(monkeypatch):

@@ -104,7 +104,8 @@ def test_flips_of_equal_spins_and_large_weights(scale):
 
 
 def test_the_model_sees_each_real_partner_once(monkeypatch, key):
-    monkeypatch.setattr(Distinct, "evaluate", lambda self, model: self.map(model, 1))  # so that nothing is padded
+    monkeypatch.setattr("qsurrogate.vmc.measuring.distinct._ON_CPU", 1)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")  # A GPU's large chunks are padded.
     operator, seen = vmc.heisenberg(40, 0.5), []
     first = operator.space.examples(1)
     others, elements = map(np.asarray, operator.split(jnp.asarray(first))[1:])
